@@ -1,0 +1,60 @@
+"""Numbers and names as people read them. `units.js` in the widgets prints numbers the same way."""
+
+import re
+from collections.abc import Iterable
+
+BYTE_UNITS = (("B", 1), ("KiB", 2**10), ("MiB", 2**20), ("GiB", 2**30), ("TiB", 2**40))
+TIME_UNITS = (("ns", 1), ("µs", 10**3), ("ms", 10**6), ("s", 10**9))
+
+# Control characters and the marks that reorder text, either of which can forge terminal output.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def unit_for(value: float, units: tuple[tuple[str, int], ...]) -> tuple[str, int]:
+    return next((unit for unit in reversed(units) if abs(value) >= unit[1]), units[0])
+
+
+def _scaled(value: float, units: tuple[tuple[str, int], ...]) -> str:
+    name, factor = unit_for(value, units)
+    scaled = value / factor
+    digits = 0 if factor == 1 or abs(scaled) >= 100 else 1 if abs(scaled) >= 10 else 2
+    return f"{round(scaled, digits):g} {name}"
+
+
+def format_bytes(size: float) -> str:
+    return _scaled(size, BYTE_UNITS)
+
+
+def format_ns(duration: float) -> str:
+    return _scaled(duration, TIME_UNITS)
+
+
+def format_share(part: float, whole: float) -> str:
+    """A percentage that never rounds something to nothing, or a part to the whole."""
+    share = 100 * part / whole if whole else 0
+    if 0 < share < 1:
+        return "<1%"
+    return ">99%" if 99 < share < 100 else f"{share:.0f}%"
+
+
+def format_tensor(dtype: str, dims: Iterable[int]) -> str:
+    return f"{dtype}[{', '.join(map(str, dims))}]"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(names: Iterable[object], most: int = 6) -> str:
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: max(most - 1, 0)] + "…"
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal or a font would act on rather than show."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], text)
