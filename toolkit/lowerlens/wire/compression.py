@@ -1,0 +1,63 @@
+"""gzip, zlib, zstd and snappy, with a cap on what comes out."""
+
+import zlib
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from lowerlens.errors import FormatError
+from lowerlens.wire.limits import check_limit
+
+_STEP_BYTES = 2**22
+# Output up to this size is kept as it comes. Anything larger is measured first and decoded again, so
+# that refusing a bomb costs no memory.
+_KEPT_BYTES = 2**27
+
+
+def compression_of(head: bytes) -> str | None:
+    if head.startswith(b"\x28\xb5\x2f\xfd"):
+        return "zstd"
+    if head.startswith(b"\x1f\x8b\x08"):
+        return "gzip"
+    # Of the valid zlib headers, `x^` and `x ` are also how a text about a variable x can begin.
+    if head[:2] in (b"\x78\x01", b"\x78\x9c", b"\x78\xda") or (head[:2] == b"x^" and not head.isascii()):
+        return "zlib"
+    return None
+
+
+def decompress(data: bytes, codec: str) -> bytes:
+    try:
+        kept, total = [], 0
+        for chunk in _chunks(data, codec):
+            total += len(chunk)
+            check_limit("decompressed_bytes", total, "the decompressed size")
+            if total <= _KEPT_BYTES:
+                kept.append(chunk)
+        return b"".join(kept if total <= _KEPT_BYTES else _chunks(data, codec))
+    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+        raise FormatError(f"is {codec} data that is cut off or damaged ({error}). Copy or export it again.") from error
+
+
+def _chunks(data: bytes, codec: str) -> Iterator[bytes]:
+    if codec != "zlib":
+        stream = pa.CompressedInputStream(pa.BufferReader(data), codec)
+        while chunk := stream.read(_STEP_BYTES):
+            yield chunk
+        return
+    inflater = zlib.decompressobj()
+    while not inflater.eof:
+        chunk = inflater.decompress(data, _STEP_BYTES)
+        data = inflater.unconsumed_tail
+        if not chunk and not inflater.eof:
+            raise EOFError("the stream has no end")
+        yield chunk
+
+
+def decompress_block(data: memoryview, codec: str, size: int) -> bytes:
+    """Decode a block whose size is stored outside it."""
+    check_limit("decompressed_bytes", size, "the decompressed size")
+    try:
+        block: bytes = pa.Codec(codec).decompress(data, size, asbytes=True)
+    except (OSError, pa.ArrowException) as error:
+        raise FormatError(f"holds a damaged {codec} block ({error}). Copy it again.") from error
+    return block

@@ -1,0 +1,29 @@
+"""Caps that keep a damaged or hostile file from exhausting the machine."""
+
+from dataclasses import dataclass
+
+from lowerlens.errors import LimitError
+
+
+@dataclass(slots=True)
+class Limits:
+    """Assign to a field of `lowerlens.limits` to raise or lower that cap."""
+
+    decompressed_bytes: int = 2**31
+    # FlatBuffer tables can be shared, so a small file can claim billions of rows. A file may always
+    # have as many rows as it has bytes, which no file without such sharing exceeds.
+    rows: int = 2**20
+    depth: int = 100
+    line_length: int = 2**22
+
+
+limits = Limits()
+
+
+def check_limit(name: str, found: int, what: str) -> None:
+    allowed = getattr(limits, name)
+    if found > allowed:
+        raise LimitError(
+            f"{what} reaches {found:,}, over the limit of {allowed:,}. "
+            f"If the file is sound, raise lowerlens.limits.{name}."
+        )
