@@ -1,0 +1,1 @@
+"""Frames in, frames out. Nothing here knows a format or a view."""
