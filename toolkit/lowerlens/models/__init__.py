@@ -1,0 +1,1 @@
+"""Artifacts, and the five format-neutral models that every view draws."""

@@ -1,0 +1,43 @@
+"""The one place that reaches up to widgets and plots, and only when asked, so that importing stays light."""
+
+from abc import ABC, abstractmethod
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lowerlens.models.frames import HasFrames
+from lowerlens.units import printable
+from lowerlens.wire.saving import PathLike
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def make_widget(subject: object) -> Any:
+    return import_module("lowerlens_widgets").view_of(subject)
+
+
+class Model(HasFrames, ABC):
+    """A format-neutral set of frames that has a view."""
+
+    @property
+    @abstractmethod
+    def headline(self) -> str:
+        """The one sentence that the view opens with."""
+
+    def show(self) -> Any:
+        """The interactive view, as an ipywidget."""
+        return make_widget(self)
+
+    def plot(self) -> "Figure":
+        """The view as a matplotlib figure."""
+        figure: Figure = import_module("lowerlens.plots.twins").plot(self)
+        return figure
+
+    def to_html(self, path: PathLike, *, overwrite: bool = False) -> Path:
+        """Write the view as one page that needs no kernel and no network."""
+        written: Path = import_module("lowerlens_widgets.export").save_page(self, path, overwrite)
+        return written
+
+    def __repr__(self) -> str:
+        return printable(f"<{type(self).__name__} of {self.name}: {self.headline}>")

@@ -1,0 +1,150 @@
+"""Frames with declared columns, built on first use."""
+
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, Self, TypeAlias, overload
+
+import numpy as np
+import pandas as pd
+
+from lowerlens.analysis.columns import objects
+from lowerlens.errors import reading
+
+Columns: TypeAlias = Mapping[str, str]
+
+# The dtype of an arena: integers where the format numbers its arenas, text where it names them.
+KEY = "key"
+
+
+def make_frame(columns: Columns, data: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
+    """A frame with exactly `columns`. A single value is repeated, and a column left out is missing."""
+    given = {name: data[name] for name in columns if name in data}
+    length = max((len(values) for values in given.values() if _is_column(values)), default=0)
+    built = {name: _column(given.get(name), dtype, length) for name, dtype in columns.items()}
+    return pd.DataFrame(built, index=pd.RangeIndex(length), copy=False)
+
+
+def frame_of_rows(columns: Columns, rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
+    rows = list(rows)
+    return make_frame(columns, {name: [row.get(name) for row in rows] for name in columns})
+
+
+def stacked(columns: Columns, parts: Iterable[Mapping[str, Any] | pd.DataFrame]) -> pd.DataFrame:
+    frames = [make_frame(columns, part) for part in parts]
+    return pd.concat(frames, ignore_index=True) if frames else make_frame(columns, {})
+
+
+def masked(values: Any, known: Any) -> pd.arrays.IntegerArray:
+    return pd.arrays.IntegerArray(np.asarray(values, np.int64), ~np.asarray(known, bool))
+
+
+def _is_column(values: Any) -> bool:
+    return hasattr(values, "__len__") and not isinstance(values, str)
+
+
+def _column(values: Any, dtype: str, length: int) -> Any:
+    if isinstance(values, pd.Series):
+        values = values.array
+    if dtype == KEY:
+        inferred = pd.api.types.infer_dtype(values if _is_column(values) else [values])
+        dtype = "str" if inferred == "string" else "Int64"
+    if values is None:
+        return _all_missing(dtype, length)
+    if not _is_column(values):
+        return _column([values][:length], dtype, min(length, 1)).take(np.zeros(length, np.intp))
+    if dtype == "object":
+        boxed = values if isinstance(values, np.ndarray) else np.fromiter(values, object, length)
+        return pd.Series(boxed, dtype=object, copy=False)  # A bare array would be searched for strings.
+    if dtype == "category":
+        return values if isinstance(values, pd.Categorical) else pd.Categorical(pd.array(values, dtype="str"))
+    if dtype in ("int64", "float64", "bool"):
+        return np.asarray(values, dtype)
+    return pd.array(values, dtype=pd.api.types.pandas_dtype(dtype), copy=False)
+
+
+def _all_missing(dtype: str, length: int) -> Any:
+    """Untouched zeros cost no memory, which matters at a million rows."""
+    if dtype == "object":
+        return pd.Series(np.empty(length, object), dtype=object, copy=False)
+    if dtype == "category":
+        return pd.Categorical.from_codes(np.full(length, -1, np.int8), pd.Index([], dtype="str"), validate=False)
+    if dtype in ("Int32", "Int64"):
+        return pd.arrays.IntegerArray(np.zeros(length, dtype.lower()), np.ones(length, bool))
+    return _column([None] * length, dtype, length)
+
+
+class frame:
+    """Declares a frame of an artifact or a model.
+
+    Each access gives a copy-on-write view, so that editing it cannot change what the owner computes later.
+    """
+
+    def __init__(self, build: Callable[[Any], pd.DataFrame]) -> None:
+        self._build, self._name = build, build.__name__
+        self.__doc__ = build.__doc__
+
+    @overload
+    def __get__(self, owner: None, owner_type: type) -> Self: ...
+    @overload
+    def __get__(self, owner: "HasFrames", owner_type: type) -> pd.DataFrame: ...
+    def __get__(self, owner: "HasFrames | None", owner_type: type) -> Self | pd.DataFrame:
+        if owner is None:
+            return self
+        built: dict[str, pd.DataFrame] = owner.__dict__.setdefault("_built", {})
+        if self._name not in built:
+            with reading(owner.name):
+                built[self._name] = self._build(owner)
+        return built[self._name].copy(deep=False)
+
+    def __set__(self, owner: "HasFrames", value: object) -> None:
+        raise AttributeError(f"{self._name} cannot be replaced: artifacts and models never change.")
+
+
+class HasFrames:
+    name: str
+
+    @property
+    def frames(self) -> Mapping[str, pd.DataFrame]:
+        """Every frame by name. Each is built when it is first asked for."""
+        members = (item for base in reversed(type(self).__mro__) for item in vars(base).items())
+        names = dict.fromkeys(name for name, member in members if isinstance(member, frame))
+        return _Frames(self, sorted(names, key=lambda name: name == "findings"))
+
+
+class _Frames(Mapping[str, pd.DataFrame]):
+    def __init__(self, owner: HasFrames, names: Sequence[str]) -> None:
+        self._owner, self._names = owner, names
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        if name not in self._names:
+            raise KeyError(name)
+        found: pd.DataFrame = getattr(self._owner, name)
+        return found
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"<frames: {', '.join(self._names)}>"
+
+    def _ipython_key_completions_(self) -> Sequence[str]:
+        return self._names
+
+
+def records(table: pd.DataFrame) -> list[Any]:
+    """Rows as named tuples of plain Python values, with None for a missing one."""
+    row_type = _row_type(tuple(table.columns))
+    columns = (objects(table[name]) for name in table.columns)
+    return list(map(row_type, *columns))
+
+
+@cache
+def _row_type(names: tuple[str, ...]) -> Any:
+    return namedtuple("Row", names)

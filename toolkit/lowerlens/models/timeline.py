@@ -1,0 +1,94 @@
+"""Where the time of a run went."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lowerlens.models.bridge import Model
+from lowerlens.models.chrome import chrome_trace
+from lowerlens.models.frames import frame, make_frame
+from lowerlens.units import counted, format_ns, format_share
+from lowerlens.wire.saving import PathLike, saving
+
+SPANS = {
+    "run": "int64",
+    "track": "category",
+    "name": "category",
+    "start_ns": "int64",
+    "duration_ns": "int64",
+    "depth": "int64",
+    "self_ns": "int64",
+    "parent": "Int64",
+    "label": "category",
+    "op": "category",
+    "backend": "category",
+    "module": "category",
+    "instruction": "Int64",
+    "detail": "category",
+    "source": "category",
+}
+RUNS = {"run": "int64", "name": "str", "start_ns": "Int64", "duration_ns": "Int64", "measured": "bool"}
+COUNTERS = {"run": "int64", "name": "str", "time_ns": "int64", "size_bytes": "int64"}
+
+
+class Timeline(Model):
+    """Nested spans of time, in runs."""
+
+    def __init__(self, name: str, spans: pd.DataFrame, runs: pd.DataFrame, counters: pd.DataFrame) -> None:
+        self.name, self._spans, self._runs, self._counters = name, spans, runs, counters
+
+    @frame
+    def spans(self) -> pd.DataFrame:
+        """One row per timed event. `parent` is a row of this frame."""
+        return make_frame(SPANS, self._spans)
+
+    @frame
+    def runs(self) -> pd.DataFrame:
+        """One row per run. `measured` is false for set-up work, such as loading a method."""
+        return make_frame(RUNS, self._runs)
+
+    @frame
+    def counters(self) -> pd.DataFrame:
+        """Bytes handed out so far, by allocator."""
+        return make_frame(COUNTERS, self._counters)
+
+    def to_chrome_trace(self, path: PathLike, *, overwrite: bool = False) -> Path:
+        """Write Chrome trace JSON, which Perfetto and speedscope open."""
+        with saving(path, overwrite) as file:
+            for text in chrome_trace(self.name, self.spans, self.counters):
+                file.write(text.encode())
+        return Path(path)
+
+    @cached_property
+    def _comparable_runs(self) -> pd.DataFrame:
+        """The runs of whatever took the most time; a median over different methods would mean nothing."""
+        timed = self.runs.dropna(subset="duration_ns")
+        runs = timed[timed["measured"]] if timed["measured"].any() else timed
+        if runs.empty:
+            return runs
+        names = runs["name"].fillna("")
+        runs = runs[names == runs["duration_ns"].groupby(names).sum().idxmax()]
+        return runs.iloc[1:] if len(runs) > 1 else runs  # The first is cold.
+
+    @property
+    def _typical_run(self) -> int | None:
+        runs = self._comparable_runs.sort_values("duration_ns", kind="stable")
+        return int(runs["run"].iloc[(len(runs) - 1) // 2]) if len(runs) else None
+
+    @property
+    def headline(self) -> str:
+        runs = self._comparable_runs
+        if runs.empty:
+            return "This trace holds no timed events"
+        median = format_ns(float(np.median(runs["duration_ns"].to_numpy(float))))
+        lead = f"A run takes {median} (median of {counted(len(runs), 'warm run')})"
+        if len(runs) == 1:
+            lead = f"The run takes {median}"
+        spans = self.spans[["run", "op", "self_ns"]]
+        spans = spans[spans["run"].isin(runs["run"])]
+        by_op = spans.groupby("op")["self_ns"].sum()
+        if by_op.empty:
+            return f"{lead}; the trace has no events inside it"
+        return f"{lead}; {format_share(by_op.max(), spans['self_ns'].sum())} of it is {by_op.idxmax()}"
