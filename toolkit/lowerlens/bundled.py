@@ -1,0 +1,34 @@
+"""The sample files and notebooks that ship with lowerlens."""
+
+import difflib
+import json
+from pathlib import Path
+
+import pandas as pd
+
+from lowerlens.errors import UsageError
+from lowerlens.models.frames import frame_of_rows
+from lowerlens.units import listed
+
+SAMPLES = {"name": "str", "kind": "str", "description": "str", "producer": "str"}
+
+
+def bundled_folder(name: str) -> Path:
+    """A wheel has the folder inside the package; an editable install leaves it in the checkout."""
+    package = Path(__file__).resolve().parent
+    return inside if (inside := package / "_data" / name).is_dir() else package.parents[1] / name
+
+
+def samples() -> pd.DataFrame:
+    """The bundled files, each with its kind, what it shows and what made it."""
+    return frame_of_rows(SAMPLES, json.loads((bundled_folder("sample_artifacts") / "index.json").read_bytes()))
+
+
+def sample(name: str) -> Path:
+    """The path of a bundled file."""
+    names = samples()["name"].tolist()
+    if name not in names:
+        close = difflib.get_close_matches(str(name), names)
+        hint = f"Did you mean {listed(map(repr, close))}?" if close else "ll.samples() lists them."
+        raise UsageError(f"There is no sample {name!r}. {hint}")
+    return bundled_folder("sample_artifacts") / name
