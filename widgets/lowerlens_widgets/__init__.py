@@ -1,0 +1,13 @@
+"""The interactive views of lowerlens. Reach them through `show()` and `to_html()`; nothing here is public."""
+
+from typing import Any
+
+from lowerlens.models.artifact import Artifact
+from lowerlens.models.bridge import Model
+from lowerlens_widgets.pictures import scene_of
+from lowerlens_widgets.tabs import LinkedViews
+from lowerlens_widgets.view import View
+
+
+def view_of(subject: Artifact | Model) -> Any:
+    return LinkedViews(subject) if isinstance(subject, Artifact) else View(scene_of(subject))

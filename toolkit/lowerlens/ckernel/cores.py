@@ -12,7 +12,8 @@ from lowerlens.ckernel.graph import Graph, check_mode
 from lowerlens.ckernel.structure import MODES, Node, Structure
 from lowerlens.errors import RewriteError, UsageError, reading
 from lowerlens.models.frames import frame_of_rows, make_frame
-from lowerlens.models.rewrite import LISTING, Control, Recipe, Rewrite
+from lowerlens.models.recipe import Control, Recipe
+from lowerlens.models.rewrite import LISTING, Rewrite
 from lowerlens.units import counted, format_bytes
 
 CHANGES = {"change": "str", "before": "str", "after": "str", "reason": "str"}

@@ -15,6 +15,7 @@ from lowerlens.models.artifact import Artifact
 from lowerlens.models.findings import Finding
 from lowerlens.models.frames import frame, records
 from lowerlens.models.memory import MemoryPlan
+from lowerlens.models.recipe import Control, Recipe
 from lowerlens.models.schedule import Schedule
 from lowerlens.units import counted, format_bytes, listed
 from lowerlens.wire.saving import PathLike
@@ -111,12 +112,20 @@ class Graph(Artifact):
 
     def schedule(self) -> Schedule:
         """The nodes, with edges within and between layers."""
+        return self._schedule(None)
+
+    def _schedule(self, mode: str | None) -> Schedule:
+        """With a mode, that of the graph lowered for it, which is what the view's switch asks for."""
+        from lowerlens.ckernel.cores import lower  # It imports this module.
+
+        structure = self._structure if mode is None else lower(self, mode).after._structure
         with reading(self.name):
-            schedule = flow.graph_schedule(self._label, self._structure)
-            schedule._code = lambda: emitting.schedule_lines(
-                self._structure, emitting.runtime_symbols(dict.fromkeys(MODES))
-            )
-            return schedule
+            schedule = flow.graph_schedule(self._label, structure)
+        schedule._code = lambda: emitting.schedule_lines(structure, emitting.runtime_symbols(dict.fromkeys(MODES)))
+        call = "graph" if mode is None else f"ll.ckernel.lower(graph, {mode!r}).after"
+        switch = Control("Mode", {"as it is": None} | {name: name for name in MODES}, mode)
+        schedule._recipe = Recipe(f"{call}.schedule()", {"mode": switch}, self._schedule)
+        return schedule
 
     def memory(self) -> MemoryPlan:
         """Every layer's buffers where the generated program puts them, with the lifetimes that the nodes imply."""

@@ -102,7 +102,7 @@ class _Parser:
         return value if value.isascii() else text_or_none(value)
 
     def dims(self, shape: Any, place: str) -> tuple[Dim, ...]:
-        dims = []
+        dims: list[Dim] = []
         for entry in shape if isinstance(shape, list) else ():
             fields = entry if isinstance(entry, dict) else {}
             ids = (int(number) for key in ("dim_id", "dim") if (number := _number(fields.get(key))) is not None)

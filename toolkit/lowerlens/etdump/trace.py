@@ -24,6 +24,7 @@ from lowerlens.etdump.spans import build_timeline
 from lowerlens.models.artifact import Artifact
 from lowerlens.models.findings import Finding
 from lowerlens.models.frames import frame, frame_of_rows, make_frame, masked, records
+from lowerlens.models.schedule import Schedule
 from lowerlens.models.timeline import Timeline
 from lowerlens.pte.program import Program
 from lowerlens.units import counted, format_ns, format_share, listed
@@ -150,6 +151,18 @@ class Trace(Artifact):
         with reading(self.name):
             return build_timeline(self._label, self.events, self._labels, self.runs, self.allocations)
 
+    def schedule(self, method: str | None = None) -> Schedule:
+        """The program's schedule, with each instruction's median time in `steps.duration_ns`."""
+        with reading(self.name):
+            if self.program is None:
+                raise UsageError("holds times and no data flow. Load it with program= to get a schedule.")
+            chosen = self.program._method(next(iter(self._parts()), None) if method is None else method)
+            plain, ops = self.program.schedule(chosen.name), self.ops
+            medians = ops[ops["method"] == chosen.name].groupby(["chain", "instruction"])["median_ns"].max()
+            places = pd.MultiIndex.from_frame(chosen.instructions[["chain", "instruction"]])
+            steps = plain.steps.assign(duration_ns=medians.reindex(places).round().astype("Int64").array)
+            return Schedule(plain.name, steps, plain.accesses)
+
     def to_chrome_trace(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write Chrome trace JSON, which Perfetto and speedscope open."""
         return self.timeline().to_chrome_trace(path, overwrite=overwrite)
@@ -177,6 +190,19 @@ class Trace(Artifact):
             facts["time"] = ", ".join(shares) or "none recorded"
         assumed = " (assumed: the file does not say; set ns_per_tick)" if self._ns_per_tick == 1 else ""
         return facts | {"tick": f"{self._ns_per_tick:g} ns{assumed}"}
+
+    def _views(self) -> list[str]:
+        return ["timeline", *(() if self.program is None else ("schedule", "memory", "layout"))]
+
+    def _parts(self) -> list[str]:
+        """The program's methods, those that ran first."""
+        ran = set(self.runs["method"].dropna())
+        return [] if self.program is None else sorted(self.program._parts(), key=lambda name: name not in ran)
+
+    def _model(self, view: str, part: str | None = None) -> Any:
+        if self.program is not None and view in ("memory", "layout"):
+            return self.program._model(view, part)
+        return super()._model(view, part)
 
     @cached_property
     def _sites(self) -> Sites:

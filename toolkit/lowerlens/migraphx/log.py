@@ -13,7 +13,8 @@ from lowerlens.migraphx.scanner import RawListing
 from lowerlens.models.artifact import Artifact
 from lowerlens.models.findings import Finding
 from lowerlens.models.frames import frame, frame_of_rows
-from lowerlens.models.rewrite import Control, Recipe, Rewrite
+from lowerlens.models.recipe import Control, Recipe
+from lowerlens.models.rewrite import Rewrite
 from lowerlens.units import counted
 
 LISTINGS = {"listing": "int64", "pass_name": "str", "line": "int64", "instructions": "int64", "whole": "bool"}

@@ -17,7 +17,8 @@ from lowerlens.migraphx.draft import Draft
 from lowerlens.migraphx.ir import MAIN
 from lowerlens.migraphx.program import Program
 from lowerlens.migraphx.releases import parse_release
-from lowerlens.models.rewrite import Control, Recipe, Rewrite, call_text
+from lowerlens.models.recipe import Control, Recipe, call_text
+from lowerlens.models.rewrite import Rewrite
 
 Subject: TypeAlias = Program | Rewrite[Program]
 

@@ -51,6 +51,10 @@ class Artifact(HasFrames):
         """The methods or modules that `memory()` and `schedule()` choose between, the default first."""
         return []
 
+    def _model(self, view: str, part: str | None = None) -> Any:
+        """The model for one of `_views()`."""
+        return getattr(self, view)(*[part] if part is not None and view in ("memory", "schedule") else [])
+
     @property
     def _label(self) -> str:
         return PurePath(self.name).name

@@ -12,6 +12,8 @@ from lowerlens.wire.saving import PathLike
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from lowerlens.models.recipe import Recipe
+
 
 def make_widget(subject: object) -> Any:
     return import_module("lowerlens_widgets").view_of(subject)
@@ -19,6 +21,11 @@ def make_widget(subject: object) -> Any:
 
 class Model(HasFrames, ABC):
     """A format-neutral set of frames that has a view."""
+
+    # Which view, and which figure, draws it.
+    _picture: str
+    # Set where a view can make the model again with other choices.
+    _recipe: "Recipe | None" = None
 
     @property
     @abstractmethod

@@ -1,6 +1,6 @@
 """Where the bytes of a file went."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
 import pandas as pd
 
@@ -44,8 +44,17 @@ _NOTABLE_SHARE = 0.05
 class ByteLayout(Model):
     """Regions that tile a file, with no gap and no overlap."""
 
-    def __init__(self, name: str, regions: pd.DataFrame, read: Callable[[int, int], bytes]) -> None:
-        self.name, self._regions, self._read = name, regions, read
+    _picture = "layout"
+
+    def __init__(
+        self,
+        name: str,
+        regions: pd.DataFrame,
+        read: Callable[[int, int], bytes],
+        users: Callable[[str | None], Mapping[str, Iterable[int]]] = lambda part: {},
+    ) -> None:
+        """`users` gives, for a method, the steps that use each owner."""
+        self.name, self._regions, self._read, self._users = name, regions, read, users
 
     @frame
     def regions(self) -> pd.DataFrame:

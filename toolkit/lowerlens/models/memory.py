@@ -52,6 +52,8 @@ _MOST_OVERLAPS = 1000
 class MemoryPlan(Model):
     """Buffers with lifetimes, in arenas."""
 
+    _picture = "memory"
+
     def __init__(self, name: str, buffers: pd.DataFrame, arenas: pd.DataFrame, step_names: Sequence[str]) -> None:
         """`arenas` has arena, label and size_bytes, with the one that a view should open on first."""
         self.name, self._buffers, self._arenas, self._step_names = name, buffers, arenas, step_names

@@ -38,6 +38,8 @@ WORK = {"kind": "str", "steps": "int64", "executions": "int64", "exact": "bool"}
 class Schedule(Model):
     """Steps in the order they are issued, the bytes they touch, and the edges that follow from those."""
 
+    _picture = "schedule"
+
     def __init__(self, name: str, steps: pd.DataFrame, accesses: pd.DataFrame) -> None:
         self.name, self._steps, self._accesses = name, steps, accesses
         # Generated code to show beside the graph: each line, with the step that it is about.
@@ -83,6 +85,12 @@ class Schedule(Model):
 
     def _races(self) -> list[tuple[int, int]]:
         return races(self.steps, self.edges)
+
+    def _marked_edges(self) -> list[tuple[int, int, str]]:
+        """The edges as a picture draws them, with `race` as a kind of its own."""
+        racing, edges = set(self._races()), self.edges
+        rows = zip(edges["source"].tolist(), edges["target"].tolist(), edges["kind"].tolist(), strict=True)
+        return [(source, target, "race" if (source, target) in racing else kind) for source, target, kind in rows]
 
     @property
     def headline(self) -> str:

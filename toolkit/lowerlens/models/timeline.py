@@ -36,6 +36,8 @@ COUNTERS = {"run": "int64", "name": "str", "time_ns": "int64", "size_bytes": "in
 class Timeline(Model):
     """Nested spans of time, in runs."""
 
+    _picture = "timeline"
+
     def __init__(self, name: str, spans: pd.DataFrame, runs: pd.DataFrame, counters: pd.DataFrame) -> None:
         self.name, self._spans, self._runs, self._counters = name, spans, runs, counters
 

@@ -1,0 +1,1 @@
+"""The matplotlib twin of each view, and the colours that both use."""

@@ -9,7 +9,8 @@ import pandas as pd
 from lowerlens.analysis.tiling import matched_regions
 from lowerlens.errors import reading
 from lowerlens.models.frames import frame_of_rows, records
-from lowerlens.models.rewrite import LISTING, Control, Recipe, Rewrite, call_text
+from lowerlens.models.recipe import Control, Recipe, call_text
+from lowerlens.models.rewrite import LISTING, Rewrite
 from lowerlens.pte.alignments import check_alignment
 from lowerlens.pte.assembly import assemble
 from lowerlens.pte.blobs import extract_blobs, inline_blobs

@@ -24,7 +24,7 @@ from lowerlens.pte.dataflow import Dataflow, trace_dataflow
 from lowerlens.pte.dtypes import to_array
 from lowerlens.pte.lifetimes import memory_plan
 from lowerlens.pte.method import INSTRUCTIONS, TENSORS, Method
-from lowerlens.pte.regions import program_claims, regions_frame, with_duplicates
+from lowerlens.pte.regions import owner_steps, program_claims, regions_frame, with_duplicates
 from lowerlens.pte.steps import method_schedule
 from lowerlens.pte.stored import Stored, stored_tensors
 from lowerlens.units import counted, format_bytes, listed
@@ -117,7 +117,7 @@ class Program(Artifact):
     def layout(self) -> ByteLayout:
         """Every byte of the file, with its owner."""
         with reading(self.name):
-            return ByteLayout(self._label, self._compared_regions, self._source.read)
+            return ByteLayout(self._label, self._compared_regions, self._source.read, self._users)
 
     def memory(self, method: str | None = None) -> MemoryPlan:
         """The planned tensors of a method, with their lifetimes."""
@@ -241,6 +241,12 @@ class Program(Artifact):
     @cached_property
     def _stored(self) -> list[Stored]:
         return stored_tensors(self._container)
+
+    def _users(self, method: str | None) -> dict[str, list[int]]:
+        if method is None:
+            return {}
+        chosen = self._method(method)
+        return owner_steps(method, self._flow(chosen), self._regions)
 
     def _claims(self) -> Iterable[Claim]:
         flows = {name: self._flow(method) for name, method in self._container.methods.items()}

@@ -38,6 +38,18 @@ def with_duplicates(regions: pd.DataFrame, source: Source) -> pd.DataFrame:
     return regions.assign(duplicate_of=masked(firsts, firsts != regions.index))
 
 
+def owner_steps(method: str, flow: Dataflow, regions: pd.DataFrame) -> dict[str, list[int]]:
+    """The steps of a method that use each owner: a value, a delegate, or something inside a delegate."""
+    steps = defaultdict(list)
+    for step, (instruction, effect) in enumerate(zip(flow.instructions, flow.effects, strict=True)):
+        for value in effect.reads:
+            steps[f"value {value}"].append(step)
+        if instruction.kind == "delegate":
+            steps[f"delegate {instruction.delegate}"].append(step)
+    owners = (owner for owners in regions["owners"] for owner in owners if owner.startswith(f"{method}: "))
+    return {owner: steps[" ".join(owner.removeprefix(f"{method}: ").split()[:2])] for owner in owners}
+
+
 def segment_claims(segments: list[Extent], used: Iterable[int], tables_end: int, file: Extent) -> Iterator[Claim]:
     """Background for whatever the owners leave: unused segments, and bytes after the last one."""
     used = set(used)

@@ -8,7 +8,8 @@ from typing import Any
 from lowerlens.errors import RewriteError, UsageError, reading
 from lowerlens.models.findings import Finding
 from lowerlens.models.frames import frame_of_rows
-from lowerlens.models.rewrite import LANDINGS, LISTING, Recipe, Rewrite, call_text
+from lowerlens.models.recipe import Recipe, call_text
+from lowerlens.models.rewrite import LANDINGS, LISTING, Rewrite
 from lowerlens.thunks import messages
 from lowerlens.thunks.executable import Executable
 from lowerlens.thunks.tables import LARGEST_BYTES

@@ -1,0 +1,67 @@
+"""Spans arranged for a flame chart: in lanes, and merged into one left-heavy tree."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Ints: TypeAlias = NDArray[np.int64]
+
+
+def distinct(columns: Iterable[Any]) -> tuple[Ints, Ints]:
+    """A number for each row, equal where all columns are, and the first row that has each number."""
+    codes: Any = 0
+    room = 1
+    for column in columns:
+        is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
+        own = np.asarray(column.cat.codes if is_categorical else pd.factorize(column)[0], np.int64) + 1
+        width = int(own.max(initial=0)) + 1
+        if room * width >= 2**62:
+            codes = pd.factorize(codes)[0]
+            room = len(codes)
+        codes, room = codes * width + own, room * width
+    codes, uniques = pd.factorize(codes)
+    firsts = np.empty(len(uniques), np.int64)
+    firsts[codes[::-1]] = np.arange(len(codes))[::-1]
+    return codes, firsts
+
+
+def lanes_of(spans: pd.DataFrame) -> tuple[Ints, list[str]]:
+    """Each span's lane, and each lane's track. A track has a lane for each depth that occurs in it."""
+    codes, firsts = distinct([spans["track"], spans["depth"]])
+    lanes = pd.DataFrame({"track": spans["track"].iloc[firsts].astype("str").fillna(""), "depth": spans["depth"].iloc[firsts]})
+    lanes = lanes.reset_index(drop=True).assign(top=lambda table: table.groupby("track")["depth"].transform("min"))
+    lanes = lanes.sort_values(["top", "track", "depth"])
+    return np.argsort(lanes.index.to_numpy())[codes], lanes["track"].tolist()
+
+
+def left_heavy(spans: pd.DataFrame, runs: Iterable[int]) -> tuple[Ints, pd.DataFrame]:
+    """Merge the spans of `runs` that have the same op under the same parent, and sort them longest first.
+
+    Gives each span's node, or -1, and the nodes, whose times and calls are means per run. A node's `row` is a span.
+    """
+    runs = list(runs)
+    chosen = spans["run"].isin(runs).to_numpy()
+    depth, parent = spans["depth"].to_numpy(), spans["parent"].to_numpy(np.int64, na_value=-1)
+    kind, _ = distinct([spans["track"], spans["op"]])
+    track = spans["track"].cat.codes.to_numpy()
+    node = np.full(len(spans) + 1, -1)  # The last stands for "no parent".
+    starts, levels = np.zeros(0), []
+    for level in range(int(depth.max(initial=-1)) + 1):
+        rows = np.flatnonzero(chosen & (depth == level))
+        codes, firsts = distinct([node[parent[rows]], kind[rows]])
+        above = node[parent[rows[firsts]]]
+        sums = {name: np.bincount(codes, spans[name].to_numpy()[rows]) / len(runs) for name in ("duration_ns", "self_ns")}
+        nodes = pd.DataFrame({"row": rows[firsts], "calls": np.bincount(codes) / len(runs), **sums})
+        # Tracks without a common parent run side by side, so each starts from the left.
+        siblings = pd.Series(np.where(above < 0, -2 - track[rows[firsts]].astype(np.int64), above))
+        longest_first = nodes["duration_ns"].sort_values(ascending=False, kind="stable")
+        before = longest_first.groupby(siblings).cumsum() - longest_first
+        nodes["start_ns"] = before + pd.Series(np.append(starts, 0)[above])
+        node[rows] = len(starts) + codes
+        starts = np.append(starts, nodes["start_ns"])
+        levels.append(nodes)
+    empty = pd.DataFrame({name: np.zeros(0, np.int64) for name in ("row", "calls", "duration_ns", "self_ns", "start_ns")})
+    return node[:-1], pd.concat(levels, ignore_index=True) if levels else empty

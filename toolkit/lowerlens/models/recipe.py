@@ -1,0 +1,38 @@
+"""How a model was made, so that a view's controls can make it again and show the call."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Control:
+    """A choice that a view offers. `choices` maps each label to the value that it stands for."""
+
+    label: str
+    choices: Mapping[str, Any]
+    value: Any
+    # The choices come one after another, so the view adds buttons for the previous and the next.
+    steps: bool = False
+
+    @classmethod
+    def switch(cls, label: str, value: bool) -> "Control":
+        return cls(label, {"off": False, "on": True}, bool(value))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`rerun` takes a value for every control, by name, and gives the new model."""
+
+    call: str
+    controls: Mapping[str, Control] = field(default_factory=dict)
+    rerun: Callable[..., Any] | None = None
+
+
+def call_text(core: Callable[..., Any], subject: str, arguments: Mapping[str, Any]) -> str:
+    """A call as a user would type it, without the arguments that are at their default."""
+    defaults = inspect.signature(core).parameters
+    given = [f"{key}={value!r}" for key, value in arguments.items() if value != defaults[key].default]
+    package = core.__module__.split(".")[1]
+    return f"ll.{package}.{core.__name__}({', '.join([subject, *given])})"

@@ -1,0 +1,40 @@
+"""The twin of the timeline view: every run's latency, and a flame chart of a typical one."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from lowerlens.analysis.flames import lanes_of
+from lowerlens.models.timeline import Timeline
+from lowerlens.plots import figures
+from lowerlens.plots.palette import by_rank
+from lowerlens.units import clipped
+
+
+def plot_timeline(timeline: Timeline) -> Figure:
+    typical, warm = timeline._typical_run, timeline._comparable_runs
+    spans = timeline.spans
+    spans = spans[spans["run"] == typical]
+    lane, tracks = lanes_of(spans)
+    rows = [0.7] * (len(warm) > 1) + [0.3 * max(len(tracks), 1)]
+    figure, (*strip, flame) = figures.new_figure(timeline.name, timeline.headline, 1.2 + sum(rows) + 0.6 * len(rows), rows)
+    for axes in strip:
+        axes.plot(warm["run"], warm["duration_ns"].astype(float), ".", color=figures.colour(0))
+        axes.plot(typical, warm.set_index("run")["duration_ns"][typical], "o", color=figures.INK)
+        axes.set_ylim(0, 1.15 * max(warm["duration_ns"].max(), 1))
+        figures.time_axis(axes.yaxis)
+        axes.locator_params(axis="y", nbins=3)
+        axes.locator_params(axis="x", integer=True)
+        figures.caption(axes, "Latency of each warm run")
+    if spans.empty:
+        flame.set_axis_off()
+        return figure
+    start = spans["start_ns"] - spans["start_ns"].min()
+    flame.set(xlim=(0, max((start + spans["duration_ns"]).max(), 1)), ylim=(len(tracks), 0))
+    names = [figures.plain(clipped(track, 24)) if track not in tracks[:at] else "" for at, track in enumerate(tracks)]
+    flame.set_yticks(np.arange(len(tracks)) + 0.5, names)
+    figures.time_axis(flame.xaxis)
+    colouring = by_rank("op", spans["op"], spans["self_ns"])
+    figures.draw_boxes(flame, (start, lane, spans["duration_ns"], 0.95), colouring.fill, spans["label"])
+    figures.caption(flame, f"Run {typical}")
+    figures.add_legend(figure, colouring.legend)
+    return figure

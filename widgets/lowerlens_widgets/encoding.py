@@ -1,0 +1,70 @@
+"""A scene as JSON and one blob of binary columns. `columns.js` reads it."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lowerlens.plots.palette import PALETTE
+from lowerlens.units import printable
+from lowerlens_widgets.scene import Scene
+
+_NARROW = (np.int8, np.int16, np.int32)
+
+
+def _numbers(values: Any) -> Any:
+    """In the narrowest type that JavaScript has for them. A missing number is NaN."""
+    if isinstance(values, pd.Series):
+        values = values.to_numpy(float, na_value=np.nan) if values.hasnans else values.to_numpy(getattr(values.dtype, "numpy_dtype", None))
+    if values.dtype.kind == "b":
+        return values.astype(np.uint8)
+    if values.dtype.kind in "iu":
+        low, high = int(values.min(initial=0)), int(values.max(initial=0))
+        for narrow in _NARROW:
+            if np.iinfo(narrow).min <= low and high <= np.iinfo(narrow).max:
+                return values.astype(narrow)
+    return values.astype("<f8")
+
+
+def _text(value: object) -> str:
+    return "\n".join(map(printable, str(value).split("\n")))
+
+
+def encode(scene: Scene, live: bool = True, with_links: bool = False) -> dict[str, Any]:
+    """`live` says whether the controls will be answered. Links are for a page, which has no kernel to follow them."""
+    blob = bytearray()
+
+    def column(values: Any) -> Any:
+        if isinstance(values, np.generic):
+            return values.item()
+        if isinstance(values, pd.Series) and not pd.api.types.is_numeric_dtype(values):
+            codes, texts = pd.factorize(values)
+            return {"$codes": codes, "values": [_text(text) for text in texts]}
+        array = _numbers(values)
+        blob.extend(bytes(-len(blob) % 8))
+        blob.extend(array.tobytes())
+        return {"$array": array.dtype.name, "offset": len(blob) - array.nbytes, "length": len(array)}
+
+    controls = [
+        {
+            "name": name,
+            "label": control.label,
+            "labels": list(map(printable, control.choices)),
+            "chosen": list(control.choices.values()).index(control.value),
+            "steps": control.steps,
+        }
+        for name, control in scene.controls.items()
+    ]
+    spec = {
+        "name": printable(getattr(scene.subject, "_label", scene.subject.name)),
+        "headline": printable(scene.headline),
+        "call": scene.call,
+        "controls": controls,
+        "live": live,
+        "palette": PALETTE,
+        "data": scene.data,
+    }
+    if with_links and scene.links:
+        spec["links"] = {"part": scene.links.part, "row": scene.links.pairs["row"], "step": scene.links.pairs["step"]}
+    return {"spec": json.dumps(spec, default=column, separators=(",", ":")), "blob": bytes(blob)}

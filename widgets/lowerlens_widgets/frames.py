@@ -1,0 +1,52 @@
+"""Scenes for the frame browser and the findings."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from lowerlens.errors import LowerlensError
+from lowerlens.models.artifact import Artifact
+from lowerlens.models.recipe import Control
+from lowerlens.units import clipped, counted
+from lowerlens_widgets.scene import Scene
+
+_MOST_ROWS = 20_000
+_MOST_LETTERS = 2_000
+# Beyond this a JavaScript number would round an integer.
+_EXACT = 2**53
+
+
+def _column(name: str, values: "pd.Series[Any]") -> dict[str, Any]:
+    is_number = pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
+    if not is_number or (pd.api.types.is_integer_dtype(values) and (values.abs() >= _EXACT).any()):
+        values = values.astype(object).map(lambda value: clipped(str(value), _MOST_LETTERS), na_action="ignore").astype("str")
+    lengths = values.dropna().head(200).map(lambda value: len(value if isinstance(value, str) else f"{value:,.0f}   "))
+    return {"title": name, "values": values, "letters": int(max(lengths, default=1))}
+
+
+def _table_scene(artifact: Artifact, headline: str, table: pd.DataFrame) -> Scene:
+    shown = table.head(_MOST_ROWS)
+    note = f", from the first {_MOST_ROWS:,} of {len(table):,}; Python has them all" if len(shown) < len(table) else ""
+    data = {"count": len(shown), "columns": [_column(name, shown[name]) for name in shown], "note": note}
+    return Scene("frames", artifact, headline, table, data)
+
+
+def findings_scene(artifact: Artifact) -> Scene:
+    findings = artifact.findings
+    counts = findings["severity"].value_counts(sort=False)
+    headline = ", ".join(counted(count, str(severity)) for severity, count in counts.items())
+    return _table_scene(artifact, headline or "Nothing is wrong, wasteful or guessed", findings)
+
+
+def frame_scene(artifact: Artifact, frame: str | None = None) -> Scene:
+    names = [name for name in artifact.frames if name != "findings"]
+    frame = frame or names[0]
+    scene = _table_scene(artifact, getattr(type(artifact), frame).__doc__.replace("`", ""), artifact.frames[frame])
+    control = Control("Frame", {name: name for name in names}, frame)
+    return replace(scene, controls={"frame": control}, rerun=partial(frame_scene, artifact))
+
+
+def error_scene(artifact: Artifact, error: LowerlensError) -> Scene:
+    return _table_scene(artifact, str(error), pd.DataFrame())

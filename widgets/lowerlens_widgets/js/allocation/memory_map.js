@@ -1,0 +1,105 @@
+// One arena: a box per buffer, across by step and up by offset, under the curve of live bytes.
+import { drawBottomAxis, drawLeftAxis } from "../shared/axes.js";
+import { bisect } from "../shared/columns.js";
+import { drawBox } from "../shared/pen.js";
+import { BYTES, formatBytes, formatCount } from "../shared/units.js";
+
+const [LEFT, CAPTION, CURVE, GAP, AXIS] = [66, 18, 44, 14, 22];
+
+/** `show` has `map()`, `steps` and `offsets` (viewports), `fill(buffer)`, `alpha(buffer)`, `lit()` and `hit(buffer)`. */
+export function memoryMap(buffers, show, height) {
+  const { steps, offsets } = show;
+  const [top, bottom] = [CAPTION + CURVE + GAP, height - AXIS];
+  const liveAt = ({ curve }, step) => curve.bytes[bisect(0, curve.step.length, (at) => curve.step[at] > step) - 1] ?? 0;
+  const box = (row) => [
+    steps.toNearPixel(buffers.first[row]),
+    steps.toNearPixel(buffers.last[row] + 1),
+    offsets.toNearPixel(buffers.drawn[row] + buffers.size[row]),
+    offsets.toNearPixel(buffers.drawn[row]),
+  ];
+  const inSight = (row) => buffers.last[row] + 1 > steps.low && buffers.first[row] < steps.high;
+
+  function drawCurve(pen, map) {
+    const { step, bytes } = map.curve;
+    const y = (size) => CAPTION + CURVE * (1 - size / Math.max(map.peak, 1));
+    let [path, at] = [`M${LEFT} ${y(0)}`, bisect(0, step.length, (each) => step[each] > steps.low)];
+    for (let x = LEFT; x < pen.width; x++) {
+      // The highest value within the pixel, so that no peak is lost.
+      let most = bytes[at - 1] ?? 0;
+      for (; at < step.length && step[at] < steps.toValue(x + 1); at++) most = Math.max(most, bytes[at]);
+      path += `V${y(most)}h1`;
+    }
+    pen.fill(`${path}V${y(0)}Z`, pen.theme.neutral);
+    pen.text("live", LEFT - 6, CAPTION + CURVE - 8, LEFT, pen.theme.muted, "right");
+    pen.text(formatBytes(map.peak), LEFT - 6, CAPTION + 6, LEFT, pen.theme.muted, "right");
+  }
+
+  function drawBuffers(pen, map) {
+    for (const row of map.owners.filter(inSight)) {
+      const [left, right, upper, lower] = box(row);
+      pen.alpha(show.alpha(row));
+      const thickness = lower - upper > 3 ? lower - upper - 1 : Math.max(lower - upper, 1);
+      const lines = right - left > 28 ? [buffers.label.at(row), formatBytes(buffers.size[row])] : [];
+      drawBox(pen, Math.max(left, LEFT), right, lower - thickness, thickness, show.fill(row), ...lines);
+      if (buffers.fault.codes[row] >= 0) pen.outline(left, upper, right - left, lower - upper, pen.theme.alarm);
+    }
+    pen.alpha(1);
+    for (const row of show.lit()) {
+      const [left, right, upper, lower] = box(row);
+      if (buffers.map[row] === map.index) pen.outline(left, upper, Math.max(right - left - 1, 2), Math.max(lower - upper, 2), pen.theme.ink);
+    }
+  }
+
+  function drawMarks(pen, map) {
+    if (map.size !== null) pen.stroke(`M${LEFT} ${Math.round(offsets.toNearPixel(map.size)) - 0.5}H${pen.width}`, pen.theme.muted, 1, [5, 3]);
+    if (map.peakStep !== null) pen.stroke(`M${steps.toNearPixel(map.peakStep + 0.5)} ${CAPTION}V${bottom}`, pen.theme.alarm, 1.5);
+  }
+
+  function bufferAt(map, x, y) {
+    const distance = (row) => {
+      const [left, right, upper, lower] = box(row);
+      return Math.max(left - x, x - right, upper - y, y - lower, 0);
+    };
+    const near = map.owners.filter((row) => inSight(row) && distance(row) < 3);
+    return near.sort((one, other) => distance(one) - distance(other) || buffers.size[one] - buffers.size[other])[0];
+  }
+
+  return {
+    label: "Memory map",
+    height,
+    draw(pen) {
+      const map = show.map();
+      if (!map) return pen.text("Nothing is planned here", pen.width / 2, height / 2, pen.width, pen.theme.muted, "center");
+      steps.place(LEFT, pen.width);
+      offsets.place(bottom, top);
+      pen.text(map.caption, 0, 7, pen.width, pen.theme.muted);
+      drawLeftAxis(pen, offsets, LEFT, pen.width, BYTES);
+      drawBottomAxis(pen, steps, bottom, null);
+      pen.text("step", LEFT - 14, bottom + 13, LEFT, pen.theme.muted, "right");
+      drawCurve(pen, map);
+      pen.clipped(LEFT, top, pen.width - LEFT, bottom - top, () => drawBuffers(pen, map));
+      pen.clipped(LEFT, CAPTION, pen.width - LEFT, bottom - CAPTION, () => drawMarks(pen, map));
+    },
+    drag({ dx, dy }) {
+      steps.pan(dx);
+      offsets.pan(dy);
+    },
+    zoom: (factor, { x, y, shift }) => (shift || x < LEFT ? offsets.zoom(factor, y) : steps.zoom(factor, x)),
+    pick({ x, y }) {
+      const [map, step] = [show.map(), Math.floor(steps.toValue(x))];
+      if (!map || x < LEFT || y < CAPTION) return null;
+      if (y < top) {
+        const title = `Step ${formatCount(step)} ${map.stepNames.at(step)}`;
+        const alive = map.owners.filter((row) => buffers.first[row] <= step && step <= buffers.last[row]);
+        return { rows: show.rowsOf(alive), describe: () => ({ title, facts: [["live", formatBytes(liveAt(map, step))], ["buffers", alive.length]] }) };
+      }
+      const row = bufferAt(map, x, y);
+      if (row === undefined) return null;
+      const open = () => {
+        steps.show(buffers.first[row] - 3, buffers.last[row] + 4);
+        offsets.show(buffers.drawn[row] - 2 * buffers.size[row], buffers.drawn[row] + 3 * buffers.size[row]);
+      };
+      return { rows: show.rowsOf([row]), describe: () => show.describe(row), open };
+    },
+  };
+}

@@ -1,0 +1,60 @@
+// An exported page: the same views, with a stand-in for the model that a kernel would keep.
+import { decodeScene } from "./shared/columns.js";
+import { element, fill } from "./shared/dom.js";
+
+function unpack({ spec, blob }) {
+  const text = atob(blob);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return { spec, blob: new DataView(bytes.buffer) };
+}
+
+/** `scenes` has one for each choice of the view's control, if it has one that works without a kernel. */
+function standInModel({ scenes, chosen }) {
+  const state = { _scene: unpack(scenes[chosen]), selection: [], _error: "" };
+  const events = new EventTarget();
+  const model = {
+    get: (name) => state[name],
+    set(name, value) {
+      state[name] = value;
+      events.dispatchEvent(new Event(`change:${name}`));
+    },
+    save_changes: () => events.dispatchEvent(new Event("saved")),
+    on: (event, listener) => events.addEventListener(event, listener),
+    send(message) {
+      state.selection = [];
+      model.set("_scene", unpack(scenes[message.chosen]));
+    },
+  };
+  return model;
+}
+
+/** As `linking.py` does for widgets: rows of different views belong together where they share a step. */
+function passSelection(from, models) {
+  const linksOf = (model) => decodeScene(model.get("_scene")).links;
+  const [source, rows] = [linksOf(from), new Set(from.get("selection"))];
+  if (!source) return;
+  const steps = new Set(source.step.filter((_, at) => rows.has(source.row[at])));
+  for (const model of models.filter((other) => other !== from)) {
+    const links = linksOf(model);
+    if (links?.part === source.part) model.set("selection", [...new Set(links.row.filter((_, at) => steps.has(links.step[at])))]);
+  }
+}
+
+/** `files` has the tabs of each file; `renderers` has each view's `render` by name. */
+export function showPage(parent, files, renderers) {
+  for (const tabs of files) {
+    const models = tabs.map(standInModel);
+    const panes = tabs.map(() => element("div"));
+    const bar = element("nav", { hidden: tabs.length < 2 });
+    const open = (chosen) => {
+      const tab = ({ title }, at) => element("button", { "aria-selected": at === chosen, onclick: () => open(at) }, title);
+      fill(bar, tabs.map(tab));
+      panes.forEach((pane, at) => (pane.hidden = at !== chosen));
+      if (!panes[chosen].firstChild) renderers[tabs[chosen].view]({ model: models[chosen], el: panes[chosen] });
+    };
+    for (const model of models) model.on("saved", () => passSelection(model, models));
+    parent.append(element("section", {}, bar, panes));
+    open(0);
+  }
+}

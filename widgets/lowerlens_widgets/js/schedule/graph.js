@@ -1,0 +1,114 @@
+// The graph on its canvas, with the minimap beside it.
+import { SvgPen } from "../shared/svg.js";
+import { Viewport } from "../shared/viewport.js";
+import { boxOf, drawGraph, drawLaneTitles } from "./drawing.js";
+import { BOX, ROW } from "./geometry.js";
+
+const [MOST_HEIGHT, TITLES, NOTES] = [544, 24, 420];
+const [LEAST_SCALE, LEGIBLE_SCALE, MOST_SCALE] = [0.1, 0.82, 2];
+
+export function createGraph(steps, ui, state) {
+  const [across, down] = [new Viewport(0, 1), new Viewport(0, 1)];
+  const titles = () => (state.layout.lanes.length > 1 ? TITLES : 0);
+  const fullHeight = () => state.visible.rows.length * ROW;
+  const height = Math.min(MOST_HEIGHT, titles() + Math.max(steps.name.length, 3) * ROW);
+  let [scale, width, measure] = [null, 1, null];
+
+  /** Sizes both viewports for the scale, with the given point of the graph at the top left. */
+  function moveTo(left, top) {
+    const spans = [width / scale, (height - titles()) / scale];
+    across.setBounds(0, Math.max(state.layout.width, spans[0]));
+    down.setBounds(0, Math.max(fullHeight(), spans[1]));
+    across.place(0, width);
+    down.place(titles(), height);
+    across.show(left, left + spans[0]);
+    down.show(top, top + spans[1]);
+  }
+
+  function zoom(factor, { x, y } = { x: 0, y: height / 2 }) {
+    if (!scale) return;
+    const [atX, atY] = [across.toValue(x), down.toValue(y)];
+    scale = Math.min(Math.max(scale * factor, LEAST_SCALE), MOST_SCALE);
+    moveTo(atX - x / scale, atY - (y - titles()) / scale);
+  }
+
+  let pending = null;
+  function reveal(row) {
+    if (!scale) return void (pending = row);
+    moveTo(across.low, down.low);
+    const { left, right, y } = boxOf(state, row);
+    across.reveal(left, right, 0);
+    down.reveal(y - ROW, y + ROW, 0);
+  }
+
+  const picture = {
+    label: "Schedule graph",
+    height,
+    draw(pen) {
+      [width, measure] = [pen.width, pen.measure];
+      scale ??= Math.min(Math.max(width / state.layout.width, LEGIBLE_SCALE), 1);
+      moveTo(across.low, down.low);
+      if (pending !== null) reveal(pending);
+      pending = null;
+      const window = { top: down.low, bottom: down.high, width: across.max, labelled: scale > 0.5 };
+      pen.clipped(0, titles(), width, height, () =>
+        pen.scaled(scale, across.toPixel(0), down.toPixel(0), () => drawGraph(pen, steps, state, ui, window)),
+      );
+      if (titles()) drawLaneTitles(pen, state.layout.lanes, (x) => across.toPixel(x), 8);
+    },
+    drag({ dx, dy }) {
+      across.pan(dx);
+      down.pan(dy);
+    },
+    zoom,
+    pick(point) {
+      const [x, y] = [across.toValue(point.x), down.toValue(point.y)];
+      const row = state.visible.rows[Math.floor(y / ROW)];
+      if (row === undefined || point.y < titles()) return null;
+      const [box, step] = [boxOf(state, row), state.layout.step[row]];
+      if (x < box.left || x > box.right || Math.abs(y - box.y) > BOX / 2 + 2) return null;
+      const toggle = () => {
+        if (!state.collapsed.delete(step)) state.collapsed.add(step);
+        state.rearrange();
+      };
+      if (state.layout.end[row] === row + 1) return { rows: [step], open: () => zoom(1 / scale, point) };
+      return x < box.left + 22 ? { act: toggle, describe: () => ui.describe([step]) } : { rows: [step], open: toggle };
+    },
+  };
+
+  const centreOn = ({ y }) => moveTo(across.low, (y / height) * down.max - down.span / 2);
+  const minimap = {
+    label: "Minimap",
+    height,
+    draw(pen) {
+      const { layout, visible } = state;
+      const [perRow, perX] = [(height * ROW) / down.max, (pen.width - 8) / layout.width];
+      const mark = (at, colour) => pen.rect(4 + layout.x[visible.rows[at]] * perX, at * perRow, layout.boxWidth * perX, Math.max(0.7 * perRow, 1), colour);
+      pen.rect(0, 0, pen.width, height, pen.theme.wash);
+      for (let at = 0; at < visible.rows.length; at += Math.max(Math.floor(1 / perRow), 1)) {
+        const step = layout.step[visible.rows[at]];
+        pen.alpha(ui.alphaOf(step));
+        mark(at, pen.theme.fill(state.colouring.fill[step]));
+      }
+      pen.alpha(1);
+      for (const row of state.chosen) if (visible.place[row] >= 0) mark(visible.place[row], pen.theme.ink);
+      pen.outline(1, (height * down.low) / down.max + 1, pen.width - 2, Math.max((height * down.span) / down.max - 2, 3), pen.theme.accent, 1.5, 2);
+    },
+    drag: centreOn,
+    pick: (point) => ({ act: () => centreOn(point) }),
+  };
+
+  function toSvg() {
+    const window = { top: 0, bottom: fullHeight(), width: state.layout.width + NOTES, labelled: true };
+    const pen = new SvgPen(ui.theme, measure, window.width, window.bottom + titles());
+    drawGraph(pen, steps, state, ui, window);
+    if (titles()) drawLaneTitles(pen, state.layout.lanes, (x) => x, window.bottom + 8);
+    return pen.toString();
+  }
+
+  function reset() {
+    scale = null;
+    [across, down].forEach((viewport) => viewport.show(0, viewport.span));
+  }
+  return { picture, minimap, zoom, reveal, reset, toSvg, hasMinimap: steps.name.length * ROW > MOST_HEIGHT };
+}

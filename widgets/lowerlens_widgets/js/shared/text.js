@@ -1,0 +1,24 @@
+/** The text, shortened with an ellipsis to fit `width`; nothing where too little would be left to read. */
+export function fitText(text, width, measure) {
+  if (measure(text) <= width) return text;
+  let [low, high] = [0, Math.min(text.length, Math.ceil(width))];
+  while (low < high) {
+    const middle = (low + high + 1) >> 1;
+    if (measure(`${text.slice(0, middle)}…`) <= width) low = middle;
+    else high = middle - 1;
+  }
+  return low < 3 ? "" : `${text.slice(0, low).replace(/[\ud800-\udbff]$/, "")}…`;
+}
+
+/** Lines of a hex dump: offset, bytes, and the printable ones as text. */
+export function hexLines(hex, offset, perLine = 8) {
+  const bytes = hex.match(/../g) ?? [];
+  const lines = [];
+  for (let at = 0; at < bytes.length; at += perLine) {
+    const line = bytes.slice(at, at + perLine);
+    const letters = line.map((each) => parseInt(each, 16)).map((code) => (code > 31 && code < 127 ? code : 46));
+    const place = (offset + at).toString(16).padStart(8, "0");
+    lines.push(`${place}  ${line.join(" ").padEnd(3 * perLine)} ${String.fromCharCode(...letters)}`);
+  }
+  return lines;
+}

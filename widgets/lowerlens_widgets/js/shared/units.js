@@ -1,0 +1,27 @@
+// Numbers as people read them. `units.py` prints them the same way.
+
+export const BYTES = [["B", 1], ["KiB", 2 ** 10], ["MiB", 2 ** 20], ["GiB", 2 ** 30], ["TiB", 2 ** 40]];
+export const TIME = [["ns", 1], ["µs", 1e3], ["ms", 1e6], ["s", 1e9]];
+
+export const unitFor = (value, units) => units.findLast(([, factor]) => Math.abs(value) >= factor) ?? units[0];
+
+function scaled(value, units) {
+  if (!Number.isFinite(value)) return "";
+  const [name, factor] = unitFor(value, units);
+  const size = Math.abs(value / factor);
+  const digits = factor === 1 || size >= 100 ? 0 : size >= 10 ? 1 : 2;
+  return `${Number((value / factor).toFixed(digits))} ${name}`;
+}
+
+export const formatBytes = (size) => scaled(size, BYTES);
+export const formatNs = (duration) => scaled(duration, TIME);
+export const formatCount = (count) => (Number.isFinite(count) ? count.toLocaleString("en-US") : "");
+export const counted = (count, noun) => `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const exactBytes = (size) => (size < 1024 ? formatBytes(size) : `${formatBytes(size)} (${formatCount(size)})`);
+
+/** A percentage that never rounds something to nothing, or a part to the whole. */
+export function formatShare(part, whole) {
+  const share = whole ? (100 * part) / whole : 0;
+  if (share > 0 && share < 1) return "<1%";
+  return share > 99 && share < 100 ? ">99%" : `${share.toFixed(0)}%`;
+}

@@ -1,0 +1,89 @@
+// What the timeline shows now: spans in time order or the left-heavy aggregate, a range of them, and their colours.
+import { largest, rowsWhere } from "../shared/columns.js";
+import { counted, formatNs, formatShare } from "../shared/units.js";
+import { Viewport } from "../shared/viewport.js";
+import { runAt } from "./describing.js";
+import { sortIntoLanes } from "./lanes.js";
+
+const MARGIN = 0.01;
+
+export function createState(data, ui) {
+  const { runs, sites } = data;
+  const withLanes = (spans) => ({ ...spans, lanes: sortIntoLanes(spans, sites.lane, data.lanes.length) });
+  const [ordered, heavy] = [withLanes(data.spans), withLanes(data.heavy)];
+  const heavyEnd = largest(Array.from(heavy.start, (start, node) => start + heavy.duration[node]), 1);
+  const padded = (low, high) => [low - MARGIN * (high - low), high + MARGIN * (high - low)];
+  const extentOf = (run) => padded(runs.start[run] ?? 0, runs.end[run] ?? 1);
+  const viewport = new Viewport(0, 1, 10);
+  const isWithinRun = () => viewport.span < 3 * (runs.end[state.run()] - runs.start[state.run()]);
+  let chosen = null;
+
+  const state = {
+    viewport,
+    spans: ordered,
+    isHeavy: false,
+    brush: null,
+    // The run whose times the table lists, unless a range is brushed.
+    listed: data.typicalRun,
+    fill: data.colourings[0].fill,
+    run: () => runAt(runs, viewport.low + viewport.span / 2),
+    runName: (run) => `run ${runs.run[run]}${runs.name.at(run) ? ` (${runs.name.at(run)})` : ""}`,
+    origin: () => (!state.isHeavy && isWithinRun() ? runs.start[state.run()] : 0),
+    range: () => state.brush ?? [runs.start[state.listed], runs.end[state.listed]],
+
+    surroundings() {
+      if (state.isHeavy) return { caption: `The mean of ${counted(data.heavyRuns, "run")}, with equal ops merged, longest first`, extent: [0, heavyEnd] };
+      if (!isWithinRun()) return { caption: "The whole trace", extent: [viewport.min, viewport.max] };
+      const run = state.run();
+      const note = run === data.typicalRun && runs.start.length > 2 ? ", a typical one" : "";
+      return { caption: `R${state.runName(run).slice(1)}${note}: ${formatNs(runs.duration[run])}`, extent: extentOf(run) };
+    },
+
+    setHeavy(isHeavy) {
+      Object.assign(state, { isHeavy, spans: isHeavy ? heavy : ordered, brush: null });
+      const margin = MARGIN * largest(runs.duration);
+      viewport.setBounds(...(isHeavy ? [0, heavyEnd] : [-margin, largest(runs.end, 1) + margin]));
+      if (!isHeavy) viewport.show(...extentOf(state.listed));
+    },
+
+    showRun(run) {
+      Object.assign(state, { listed: run, brush: null });
+      if (!state.isHeavy) viewport.show(...extentOf(run));
+      ui.refresh();
+    },
+
+    setBrush(brush) {
+      state.brush = brush;
+      ui.refresh();
+    },
+
+    /** The selection as rows of the spans that are drawn. */
+    chosenSpans() {
+      if (chosen?.of !== ui.selected || chosen.spans !== state.spans) {
+        const rows = [...ui.selected];
+        const nodes = () => [...new Set(rows.map((row) => sites.node[ordered.site[row]]))].filter((node) => node >= 0);
+        chosen = { of: ui.selected, spans: state.spans, rows: state.isHeavy ? nodes() : rows };
+      }
+      return chosen.rows;
+    },
+
+    heavyHit(node, open) {
+      const facts = [
+        ["per run", `${formatNs(heavy.duration[node])}, ${formatShare(heavy.duration[node], heavyEnd)}`],
+        ["self time", formatNs(heavy.self[node])],
+        ["calls per run", Number(heavy.calls[node].toFixed(1))],
+      ];
+      return {
+        open,
+        describe: () => ({ title: sites.op.at(heavy.site[node]), facts }),
+        get rows() {
+          const rows = rowsWhere(ordered.site.length, (row) => sites.node[ordered.site[row]] === node);
+          const listed = rows.filter((row) => runAt(runs, ordered.start[row]) === state.listed);
+          return listed.length ? listed : rows;
+        },
+      };
+    },
+  };
+  state.setHeavy(false);
+  return state;
+}

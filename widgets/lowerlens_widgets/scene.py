@@ -1,0 +1,50 @@
+"""All that a view needs, worked out in Python. The browser only draws it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from lowerlens.models.recipe import Control
+from lowerlens.plots.palette import Colouring
+
+
+@dataclass(frozen=True)
+class Links:
+    """Pairs of a scene's `row` and a `step` of one method or module, which tie views to each other."""
+
+    part: str | None
+    pairs: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Scene:
+    # The folder of its JavaScript.
+    view: str
+    # The model or artifact that is drawn.
+    subject: Any
+    headline: str
+    # What a selection is rows of.
+    rows: pd.DataFrame
+    # JSON, in which a Series or an array stands for a binary column.
+    data: Mapping[str, Any]
+    call: str | None = None
+    controls: Mapping[str, Control] = field(default_factory=dict)
+    # Takes a value for every control, by name.
+    rerun: "Callable[..., Scene] | None" = None
+    links: Links | None = None
+
+    def with_choice(self, name: str, chosen: int) -> "Scene":
+        """The scene after one control is set to its choice at position `chosen`."""
+        assert self.rerun is not None
+        values = {key: control.value for key, control in self.controls.items()}
+        return self.rerun(**values | {name: list(self.controls[name].choices.values())[chosen]})
+
+
+def legend_data(colouring: Colouring) -> list[dict[str, Any]]:
+    return [{"label": label, "fill": fill} for label, fill in colouring.legend.items()]
+
+
+def colouring_data(colouring: Colouring) -> dict[str, Any]:
+    return {"name": colouring.name, "fill": colouring.fill, "legend": legend_data(colouring)}

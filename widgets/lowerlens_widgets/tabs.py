@@ -1,0 +1,105 @@
+"""Every view of an artifact, in tabs that are built when they open and share their selection."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from html import escape
+from typing import Any
+
+import ipywidgets
+import pandas as pd
+
+from lowerlens.errors import LowerlensError, UsageError
+from lowerlens.models.artifact import Artifact
+from lowerlens.units import listed, printable
+from lowerlens_widgets.linking import linked_rows
+from lowerlens_widgets.pictures import tabs_of
+from lowerlens_widgets.view import View
+
+
+def message_widget(text: str) -> Any:
+    """A plain sentence. The two classes keep MathJax away from dollar signs."""
+    style = "border-left:3px solid #cc3311;padding:4px 10px;line-height:1.5"
+    return ipywidgets.HTML(f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(printable(text))}</div>')
+
+
+class _Views(Mapping[str, View]):
+    """An artifact's views by name, each built on first use. A selection in one reaches all the others."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        self._scenes = {title.lower(): scene for title, scene in tabs_of(artifact).items()}
+        self._built: dict[str, View] = {}
+        self._source: View | None = None
+        self._is_passing = False
+
+    def __getitem__(self, name: str) -> View:
+        if name not in self._built:
+            view = self._built[name] = View(self._scenes[name]())
+            self._pass_selection([view])
+            view.observe(partial(self._selected_in, view), "selection")
+        return self._built[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._scenes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._scenes)
+
+    def __len__(self) -> int:
+        return len(self._scenes)
+
+    def _selected_in(self, view: View, _change: object) -> None:
+        if not self._is_passing and view._shown.links is not None:
+            self._source = view
+            self._pass_selection([other for other in self._built.values() if other is not view])
+
+    def _pass_selection(self, views: list[View]) -> None:
+        self._is_passing = True
+        try:
+            for view in views:
+                rows = self._source and linked_rows(self._source.selection, self._source._shown.links, view._shown.links)
+                if rows is not None:
+                    view.selection = rows
+        finally:
+            self._is_passing = False
+
+
+class LinkedViews(ipywidgets.Tab):  # type: ignore[misc]
+    """`views` has each tab's view by name. `selection` and `selected` are those of the open one."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        self.views = _Views(artifact)
+        self._label = artifact._label
+        panes = [ipywidgets.Box() for _ in self.views]
+        super().__init__(panes, titles=[name.capitalize() for name in self.views], layout={"width": "100%", "margin": "0"})
+        self.add_class("ll-tabs")
+        self.observe(self._open, "selected_index")
+        self._open()
+
+    @property
+    def selection(self) -> list[int]:
+        return self._current.selection
+
+    @selection.setter
+    def selection(self, rows: list[int]) -> None:
+        self._current.selection = rows
+
+    @property
+    def selected(self) -> pd.DataFrame:
+        return self._current.selected
+
+    @property
+    def _current(self) -> View:
+        if self.selected_index is None:
+            raise UsageError(f"No tab is open. `views` has {listed(self.views)}.")
+        return self.views[list(self.views)[self.selected_index]]
+
+    def _open(self, _change: object = None) -> None:
+        if self.selected_index is None or (pane := self.children[self.selected_index]).children:
+            return
+        try:
+            pane.children = [self._current]
+        except LowerlensError as error:
+            pane.children = [message_widget(str(error))]
+
+    def __repr__(self) -> str:
+        return printable(f"<views of {self._label}: {listed(self.views)}>")
