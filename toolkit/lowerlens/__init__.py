@@ -8,13 +8,13 @@ program.show()
 """
 
 from importlib import import_module
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lowerlens.bundled import sample, samples
 from lowerlens.errors import LowerlensError
 from lowerlens.loading import load
 from lowerlens.models.artifact import Artifact
+from lowerlens.models.bridge import explore
 from lowerlens.models.layout import ByteLayout
 from lowerlens.models.memory import MemoryPlan
 from lowerlens.models.rewrite import Rewrite
@@ -24,30 +24,52 @@ from lowerlens.wire.limits import limits
 
 if TYPE_CHECKING:
     from lowerlens import ckernel, etdump, migraphx, pte, thunks
+    from lowerlens.regression.collecting import collect
+    from lowerlens.regression.diffing import Diff, diff
+    from lowerlens.regression.history import History
+    from lowerlens.regression.results import Review
+    from lowerlens.regression.reviewing import review
 
 __version__ = "0.1.0"
 __all__ = [
     "Artifact",
     "ByteLayout",
+    "Diff",
+    "History",
     "LowerlensError",
     "MemoryPlan",
+    "Review",
     "Rewrite",
     "Schedule",
     "Timeline",
     "ckernel",
+    "collect",
+    "diff",
     "etdump",
+    "explore",
     "limits",
     "load",
     "migraphx",
     "pte",
+    "review",
     "sample",
     "samples",
     "thunks",
 ]
+_COMPARISONS = {
+    "Diff": "diffing",
+    "History": "history",
+    "Review": "results",
+    "collect": "collecting",
+    "diff": "diffing",
+    "review": "reviewing",
+}
 
 
-def __getattr__(name: str) -> ModuleType:
-    """A format's package is imported when it is first named."""
+def __getattr__(name: str) -> Any:
+    """The formats and the comparisons are imported when they are first named."""
+    if name in _COMPARISONS:
+        return getattr(import_module(f"{__name__}.regression.{_COMPARISONS[name]}"), name)
     if name in __all__:
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

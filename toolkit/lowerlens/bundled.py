@@ -10,7 +10,7 @@ from lowerlens.errors import UsageError
 from lowerlens.models.frames import frame_of_rows
 from lowerlens.units import listed
 
-SAMPLES = {"name": "str", "kind": "str", "description": "str", "producer": "str"}
+SAMPLES = {"name": "str", "kind": "str", "description": "str", "producer": "str", "companions": "object"}
 
 
 def bundled_folder(name: str) -> Path:
@@ -20,7 +20,7 @@ def bundled_folder(name: str) -> Path:
 
 
 def samples() -> pd.DataFrame:
-    """The bundled files, each with its kind, what it shows and what made it."""
+    """The bundled files, each with its kind, what it shows, what made it and the samples that it is loaded with."""
     return frame_of_rows(SAMPLES, json.loads((bundled_folder("sample_artifacts") / "index.json").read_bytes()))
 
 

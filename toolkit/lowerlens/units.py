@@ -1,7 +1,7 @@
 """Numbers and names as people read them. `units.js` in the widgets prints numbers the same way."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 BYTE_UNITS = (("B", 1), ("KiB", 2**10), ("MiB", 2**20), ("GiB", 2**30), ("TiB", 2**40))
 TIME_UNITS = (("ns", 1), ("µs", 10**3), ("ms", 10**6), ("s", 10**9))
@@ -27,6 +27,10 @@ def format_bytes(size: float) -> str:
 
 def format_ns(duration: float) -> str:
     return _scaled(duration, TIME_UNITS)
+
+
+def signed(change: float, text: Callable[[float], str]) -> str:
+    return ("+" if change > 0 else "") + text(change)
 
 
 def format_share(part: float, whole: float) -> str:

@@ -22,13 +22,18 @@ _MOST_PARTS = 12
 
 def _plan_data(plans: Sequence[tuple[str, MemoryPlan]]) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The buffers of some plans in one frame, and a map for each arena. A plan comes with the start of its captions."""
-    tables, maps, first = [], [], 0
+    tables, maps, first = [], list[dict[str, Any]](), 0
     for number, (lead, plan) in enumerate(plans):
         buffers = plan.buffers
         arenas = records(plan.arenas.head(_MOST_ARENAS))
         index = buffers["arena"].map({arena.arena: len(maps) + at for at, arena in enumerate(arenas)}).astype("float64")
         owners = pd.Series(buffers.index, buffers["name"])[buffers["alias_of"].isna().to_numpy()]
-        owner = buffers["alias_of"].map(owners[~owners.index.duplicated()]).astype("float64").fillna(buffers.index.to_series())
+        owner = (
+            buffers["alias_of"]
+            .map(owners[~owners.index.duplicated()])
+            .astype("float64")
+            .fillna(buffers.index.to_series())
+        )
         faults = plan.findings.drop_duplicates("place").set_index("place")["message"]
         buffers = buffers.assign(map=index.fillna(-1).astype(int), drawn=drawn_offsets(buffers), plan=number)
         tables.append(buffers.assign(owner=owner.astype(int) + first, fault=buffers["name"].map(faults).astype("str")))
@@ -38,9 +43,15 @@ def _plan_data(plans: Sequence[tuple[str, MemoryPlan]]) -> tuple[pd.DataFrame, d
             maps.append(_map(plan, at, arena, members, lead) | {"plan": number})
     blank = make_frame(BUFFERS, {}).assign(map=0, drawn=0, plan=0, owner=0, fault="")
     buffers = pd.concat(tables or [blank], ignore_index=True)
-    area = buffers["size_bytes"].astype(float) * (buffers["last_step"] - buffers["first_step"] + 1) * buffers["alias_of"].isna()
+    area = (
+        buffers["size_bytes"].astype(float)
+        * (buffers["last_step"] - buffers["first_step"] + 1)
+        * buffers["alias_of"].isna()
+    )
     labels = {"op": buffers["op"].fillna(buffers["role"]), "role": buffers["role"]}
-    columns = {name: buffers[name] for name in ("name", "role", "pinned", "detail", "scope", "map", "drawn", "owner", "fault")}
+    columns = {
+        name: buffers[name] for name in ("name", "role", "pinned", "detail", "scope", "map", "drawn", "owner", "fault")
+    }
     return buffers, {
         "buffers": columns
         | {
@@ -52,7 +63,9 @@ def _plan_data(plans: Sequence[tuple[str, MemoryPlan]]) -> tuple[pd.DataFrame, d
         },
         "maps": maps,
         "stepNames": [pd.Series(plan._step_names, dtype="str") for _, plan in plans],
-        "colourings": [colouring_data(by_rank(name, each, area * (buffers["map"] >= 0))) for name, each in labels.items()],
+        "colourings": [
+            colouring_data(by_rank(name, each, area * (buffers["map"] >= 0))) for name, each in labels.items()
+        ],
     }
 
 
@@ -90,27 +103,29 @@ def rewrite_scene(rewrite: Rewrite[Any]) -> Scene:
 
 def _paired_plans(rewrite: Rewrite[Any], listing: pd.DataFrame) -> dict[str, Any]:
     sides = {"before": rewrite.before, "after": rewrite.after}
-    keys = [
-        (side, part)
-        for side, artifact in sides.items()
-        for part in (artifact._parts()[:_MOST_PARTS] or [None] if "memory" in artifact._views() else [])
-    ]
+    keys = [(side, part) for side, artifact in sides.items() for part in artifact._parts_with("memory")[:_MOST_PARTS]]
     buffers, data = _plan_data([(f"{side.capitalize()}: ", sides[side]._model("memory", part)) for side, part in keys])
-    by_key = {key: [at for at, each in enumerate(data["maps"]) if each["plan"] == number] for number, key in enumerate(keys)}
+    by_key = {
+        key: [at for at, each in enumerate(data["maps"]) if each["plan"] == number] for number, key in enumerate(keys)
+    }
     data["choices"] = []
     for part in dict.fromkeys(part for _, part in keys):
         before, after = (by_key.get((side, part), []) for side in sides)
         for rank in range(max(len(before), len(after))):
             pair = [maps[rank] if rank < len(maps) else -1 for maps in (before, after)]
             label = data["maps"][max(pair)]["label"]
-            data["choices"].append({"label": label if part is None or part in label else f"{printable(part)}: {label}", "maps": pair})
+            data["choices"].append(
+                {"label": label if part is None or part in label else f"{printable(part)}: {label}", "maps": pair}
+            )
     rows = {(*keys[each.plan], each.name): each.owner for each in records(buffers[["plan", "name", "owner"]])}
     # A branch's buffers also appear in the plan of the module that calls it.
     anywhere = {(side, name): owner for (side, _, name), owner in reversed(rows.items())}
 
     def buffer_rows(side: str) -> Any:
         named = zip(listing["module"].tolist(), listing[f"{side}_buffer"].tolist(), strict=True)
-        return np.array([rows.get((side, module, name), anywhere.get((side, name), -1)) for module, name in named], np.int64)
+        return np.array(
+            [rows.get((side, module, name), anywhere.get((side, name), -1)) for module, name in named], np.int64
+        )
 
     return data | {"listing": {"beforeBuffer": buffer_rows("before"), "afterBuffer": buffer_rows("after")}}
 
@@ -120,6 +135,12 @@ def _landings(landings: pd.DataFrame, listing: pd.DataFrame) -> dict[str, Any]:
     columns = {name: landings[name] for name in ("name", "role", "target")}
     rows = pd.Index(landings["name"]).get_indexer(pd.Index(listing["before_buffer"]))
     return {
-        "landings": columns | {"size": landings["size_bytes"], "offset": landings["offset_bytes"], "fill": colouring.fill, "legend": legend_data(colouring)},
+        "landings": columns
+        | {
+            "size": landings["size_bytes"],
+            "offset": landings["offset_bytes"],
+            "fill": colouring.fill,
+            "legend": legend_data(colouring),
+        },
         "listing": {"beforeBuffer": rows, "afterBuffer": rows},
     }

@@ -16,7 +16,11 @@ _NARROW = (np.int8, np.int16, np.int32)
 def _numbers(values: Any) -> Any:
     """In the narrowest type that JavaScript has for them. A missing number is NaN."""
     if isinstance(values, pd.Series):
-        values = values.to_numpy(float, na_value=np.nan) if values.hasnans else values.to_numpy(getattr(values.dtype, "numpy_dtype", None))
+        values = (
+            values.to_numpy(float, na_value=np.nan)
+            if values.hasnans
+            else values.to_numpy(getattr(values.dtype, "numpy_dtype", None))
+        )
     if values.dtype.kind == "b":
         return values.astype(np.uint8)
     if values.dtype.kind in "iu":

@@ -28,7 +28,9 @@ def save_page(model: Model, path: PathLike, overwrite: bool) -> Path:
 def save_report(artifacts: Iterable[Artifact], path: PathLike, overwrite: bool) -> Path:
     """Every tab of every artifact."""
     artifacts = list(artifacts)
-    return _save(listed(each._label for each in artifacts), [_tabs(each, tabs_of(each)) for each in artifacts], path, overwrite)
+    return _save(
+        listed(each._label for each in artifacts), [_tabs(each, tabs_of(each)) for each in artifacts], path, overwrite
+    )
 
 
 def _tabs(artifact: Artifact, scenes: Mapping[str, Callable[[], Scene]]) -> list[dict[str, Any]]:
@@ -60,7 +62,11 @@ def _tab(title: str, scene: Scene) -> dict[str, Any]:
 def _save(title: str, files: list[list[dict[str, Any]]], path: PathLike, overwrite: bool) -> Path:
     views = sorted({tab["view"] for tabs in files for tab in tabs})
     imports = [f'import {{ render as {view} }} from "./{view}/view.js";' for view in views]
-    entry = ['import { showPage } from "./page.js";', *imports, f"export const show = (parent, files) => showPage(parent, files, {{ {', '.join(views)} }});"]
+    entry = [
+        'import { showPage } from "./page.js";',
+        *imports,
+        f"export const show = (parent, files) => showPage(parent, files, {{ {', '.join(views)} }});",
+    ]
     page = jinja2.Environment(autoescape=True).from_string(modules.read("page.html"))
     html = page.render(
         title=printable(title),

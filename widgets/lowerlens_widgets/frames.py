@@ -21,7 +21,11 @@ _EXACT = 2**53
 def _column(name: str, values: "pd.Series[Any]") -> dict[str, Any]:
     is_number = pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
     if not is_number or (pd.api.types.is_integer_dtype(values) and (values.abs() >= _EXACT).any()):
-        values = values.astype(object).map(lambda value: clipped(str(value), _MOST_LETTERS), na_action="ignore").astype("str")
+        values = (
+            values.astype(object)
+            .map(lambda value: clipped(str(value), _MOST_LETTERS), na_action="ignore")
+            .astype("str")
+        )
     lengths = values.dropna().head(200).map(lambda value: len(value if isinstance(value, str) else f"{value:,.0f}   "))
     return {"title": name, "values": values, "letters": int(max(lengths, default=1))}
 
@@ -29,7 +33,7 @@ def _column(name: str, values: "pd.Series[Any]") -> dict[str, Any]:
 def _table_scene(artifact: Artifact, headline: str, table: pd.DataFrame) -> Scene:
     shown = table.head(_MOST_ROWS)
     note = f", from the first {_MOST_ROWS:,} of {len(table):,}; Python has them all" if len(shown) < len(table) else ""
-    data = {"count": len(shown), "columns": [_column(name, shown[name]) for name in shown], "note": note}
+    data = {"count": len(shown), "columns": [_column(name, shown[name]) for name in shown.columns], "note": note}
     return Scene("frames", artifact, headline, table, data)
 
 

@@ -60,7 +60,11 @@ def moves_scene(rewrite: Rewrite[Any]) -> Scene:
     changes = rewrite.changes.drop_duplicates("before_offset_bytes").set_index("before_offset_bytes")
     offsets = regions["offset_bytes"].where(regions["side"] == "before")
     change = offsets.map(changes["change"]).astype("str")
-    data["regions"]["change"] = change + ": " + offsets.map(changes["reason"]).astype("str")
+    data["regions"] |= {"change": change, "reason": offsets.map(changes["reason"]).astype("str")}
     notable = change.notna() & (change != "moved")
-    data["moves"] = {"before": pairs[:, 0], "after": pairs[:, 1] + data["sides"][1]["first"], "notable": notable.iloc[pairs[:, 0]]}
+    data["moves"] = {
+        "before": pairs[:, 0],
+        "after": pairs[:, 1] + data["sides"][1]["first"],
+        "notable": notable.iloc[pairs[:, 0]],
+    }
     return Scene("layout", rewrite, rewrite.headline, regions.assign(change=change), data)

@@ -23,7 +23,10 @@ def find_links(artifact: Artifact, model: Model, part: str | None) -> Links | No
         pairs = _buffer_steps(model.buffers, artifact._model("schedule", part).accesses)
     elif isinstance(model, ByteLayout):
         users, owners = model._users(part), enumerate(model.regions["owners"])
-        pairs = pd.DataFrame([(row, step) for row, each in owners for owner in each for step in users.get(owner, ())], columns=["row", "step"])
+        pairs = pd.DataFrame(
+            [(row, step) for row, each in owners for owner in each for step in users.get(owner, ())],
+            columns=["row", "step"],
+        )
     else:
         return None
     return Links(part, pairs.astype("int64"))
@@ -51,6 +54,12 @@ def _buffer_steps(buffers: pd.DataFrame, accesses: pd.DataFrame) -> pd.DataFrame
     named = buffers.merge(accesses[["step", "buffer"]].dropna(), left_on="name", right_on="buffer")
     keys = ["arena", "offset_bytes"]
     places = [table.dropna(subset=keys).astype({"arena": "str"}) for table in (accesses[["step", *keys]], buffers)]
-    placed = pd.merge_asof(places[0].sort_values("step"), places[1].sort_values("first_step"), left_on="step", right_on="first_step", by=keys)
+    placed = pd.merge_asof(
+        places[0].sort_values("step"),
+        places[1].sort_values("first_step"),
+        left_on="step",
+        right_on="first_step",
+        by=keys,
+    )
     placed = placed[placed["step"] <= placed["last_step"]]
     return pd.concat([named[["row", "step"]], placed[["row", "step"]]]).drop_duplicates()

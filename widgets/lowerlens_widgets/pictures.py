@@ -9,7 +9,7 @@ from lowerlens.errors import reading
 from lowerlens.models.artifact import Artifact
 from lowerlens.models.bridge import Model
 from lowerlens.models.recipe import Control
-from lowerlens_widgets import allocation, frames, layout, schedule, timeline
+from lowerlens_widgets import allocation, changes, frames, layout, schedule, timeline
 from lowerlens_widgets.linking import find_links
 from lowerlens_widgets.scene import Scene
 
@@ -20,6 +20,8 @@ _SCENES: dict[str, Callable[[Any], Scene]] = {
     "memory": allocation.plan_scene,
     "rewrite": allocation.rewrite_scene,
     "schedule": schedule.schedule_scene,
+    "review": changes.review_scene,
+    "diff": changes.diff_scene,
 }
 
 
@@ -29,14 +31,24 @@ def scene_of(model: Model) -> Scene:
     if (recipe := model._recipe) is None:
         return scene
     rerun = recipe.rerun
-    return replace(scene, call=recipe.call, controls=recipe.controls, rerun=rerun and (lambda **choices: scene_of(rerun(**choices))))
+    return replace(
+        scene,
+        call=recipe.call,
+        controls=recipe.controls,
+        rerun=rerun and (lambda **choices: scene_of(rerun(**choices))),
+    )
 
 
 def tabs_of(artifact: Artifact) -> dict[str, Callable[[], Scene]]:
     """Each tab's title, and how to make its scene."""
     first = next(iter(artifact._parts()), None)
-    tabs: dict[str, Callable[[], Scene]] = {view.capitalize(): partial(_linked_scene, artifact, view, first) for view in artifact._views()}
-    return tabs | {"Findings": partial(frames.findings_scene, artifact), "Frames": partial(frames.frame_scene, artifact)}
+    tabs: dict[str, Callable[[], Scene]] = {
+        view.capitalize(): partial(_linked_scene, artifact, view, first) for view in artifact._views()
+    }
+    return tabs | {
+        "Findings": partial(frames.findings_scene, artifact),
+        "Frames": partial(frames.frame_scene, artifact),
+    }
 
 
 def _linked_scene(artifact: Artifact, view: str, part: str | None) -> Scene:

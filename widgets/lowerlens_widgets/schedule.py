@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lowerlens.analysis.dependencies import BOOKKEEPING
 from lowerlens.analysis.graph_layout import lay_out
-from lowerlens.analysis.outline import Outline, outline
+from lowerlens.analysis.outline import Outline, clutter, outline
 from lowerlens.models.frames import records
 from lowerlens.models.schedule import Schedule
-from lowerlens.plots.palette import by_amount, by_kind
+from lowerlens.plots.palette import by_amount, by_kind, by_rank
 from lowerlens.units import counted, format_ns, printable
 from lowerlens_widgets.scene import Scene, colouring_data
 
@@ -24,7 +23,9 @@ _NUMBER_X = 46
 def _layout_data(steps: pd.DataFrame, shown: Outline, on_chain: Any, columns: int) -> dict[str, Any]:
     layout = lay_out(steps, shown, columns)
     source, target = (np.array([edge[end] for edge in shown.edges], np.int64) for end in (0, 1))
-    chain = np.flatnonzero(np.bincount(np.array(shown.row_of, np.int64)[on_chain] + 1, minlength=len(shown.steps) + 1)[1:])
+    chain = np.flatnonzero(
+        np.bincount(np.array(shown.row_of, np.int64)[on_chain] + 1, minlength=len(shown.steps) + 1)[1:]
+    )
     # The chain's next row at the same level is the first one past a row's contents.
     following = np.append(chain, -1)[np.searchsorted(chain, np.array(shown.ends, np.int64)[source])]
     depths, open_ends = [], list[int]()
@@ -39,7 +40,7 @@ def _layout_data(steps: pd.DataFrame, shown: Outline, on_chain: Any, columns: in
         "rowOf": np.array(shown.row_of, np.int64),
         "x": np.array(layout.x),
         "boxWidth": layout.box_width,
-        "width": layout.width,
+        "widths": [layout.narrow_width, layout.width],
         "numberX": _NUMBER_X,
         "lanes": [lane._replace(name=printable(lane.name))._asdict() for lane in layout.lanes],
         "bands": {"first": first, "end": end, "count": copies, "depth": np.array(depths, np.int64)},
@@ -64,7 +65,7 @@ def schedule_scene(schedule: Schedule) -> Scene:
     code = schedule._code() if schedule._code else None
 
     layouts = []
-    is_bookkeeping = steps["kind"] == BOOKKEEPING
+    is_bookkeeping = clutter(steps)
     for bookkeeping in (False, True) if is_bookkeeping.any() and not is_bookkeeping.all() else (True,):
         folded = outline(steps, edges, True, bookkeeping)
         has_folds = any(band.copies for band in folded.bands)
@@ -72,7 +73,9 @@ def schedule_scene(schedule: Schedule) -> Scene:
             choice = {"bookkeeping": bookkeeping, "folded": shown is folded}
             layouts.append(choice | _layout_data(steps, shown, on_chain, 2 if code else 3))
     is_timed = bool(steps["duration_ns"].notna().any())
-    colourings = [by_amount("time", steps["duration_ns"])] * is_timed + [by_kind(steps), by_amount("bytes", touched)]
+    by_op = by_rank("op", steps["op"].fillna(steps["name"]), np.ones(len(steps)))
+    sorts = [by_kind(steps), by_op] if steps["kind"].nunique() > 1 else [by_op, by_kind(steps)]
+    colourings = [by_amount("time", steps["duration_ns"])] * is_timed + [*sorts, by_amount("bytes", touched)]
     times = steps["duration_ns"].map(format_ns, na_action="ignore").astype("str")
     notes = zip(times.fillna(""), steps["detail"].fillna(""), steps["scope"].fillna(""), strict=True)
     data = {
@@ -99,10 +102,14 @@ def schedule_scene(schedule: Schedule) -> Scene:
             "reuse": sum(kind == "reuse" for _, _, kind in edges) <= _FEW_REUSES,
         },
         "overview": [
-            [row.kind, counted(row.steps, "step") + (f", run {row.executions:,} times" if row.executions > row.steps else "")]
+            [
+                row.kind,
+                counted(row.steps, "step") + (f", run {row.executions:,} times" if row.executions > row.steps else ""),
+            ]
             for row in records(schedule.work)
         ],
-        "code": code and {
+        "code": code
+        and {
             "text": pd.Series([line for _, line in code], dtype="str"),
             "step": np.array([-1 if step is None else step for step, _ in code]),
         },

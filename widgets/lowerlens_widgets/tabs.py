@@ -19,7 +19,9 @@ from lowerlens_widgets.view import View
 def message_widget(text: str) -> Any:
     """A plain sentence. The two classes keep MathJax away from dollar signs."""
     style = "border-left:3px solid #cc3311;padding:4px 10px;line-height:1.5"
-    return ipywidgets.HTML(f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(printable(text))}</div>')
+    return ipywidgets.HTML(
+        f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(printable(text))}</div>'
+    )
 
 
 class _Views(Mapping[str, View]):
@@ -56,7 +58,9 @@ class _Views(Mapping[str, View]):
         self._is_passing = True
         try:
             for view in views:
-                rows = self._source and linked_rows(self._source.selection, self._source._shown.links, view._shown.links)
+                rows = self._source and linked_rows(
+                    self._source.selection, self._source._shown.links, view._shown.links
+                )
                 if rows is not None:
                     view.selection = rows
         finally:
@@ -70,7 +74,9 @@ class LinkedViews(ipywidgets.Tab):  # type: ignore[misc]
         self.views = _Views(artifact)
         self._label = artifact._label
         panes = [ipywidgets.Box() for _ in self.views]
-        super().__init__(panes, titles=[name.capitalize() for name in self.views], layout={"width": "100%", "margin": "0"})
+        super().__init__(
+            panes, titles=[name.capitalize() for name in self.views], layout={"width": "100%", "margin": "0"}
+        )
         self.add_class("ll-tabs")
         self.observe(self._open, "selected_index")
         self._open()

@@ -24,11 +24,16 @@ def timeline_scene(timeline: Timeline) -> Scene:
 
     runs = timeline.runs.dropna(subset="duration_ns")
     ends = (start + spans["duration_ns"]).groupby(spans["run"]).max()
-    runs = runs.assign(start=runs["start_ns"] - origin, end=runs["run"].map(ends)).dropna(subset="end").sort_values("start")
+    runs = (
+        runs.assign(start=runs["start_ns"] - origin, end=runs["run"].map(ends))
+        .dropna(subset="end")
+        .sort_values("start")
+    )
     names = list(dict.fromkeys(tracks))
     data = {
         "spans": {"start": start, "duration": spans["duration_ns"], "self": spans["self_ns"], "site": site},
-        "sites": {name: sites[name] for name in _DESCRIBED} | {"row": firsts, "lane": lane[firsts], "node": node[firsts]},
+        "sites": {name: sites[name] for name in _DESCRIBED}
+        | {"row": firsts, "lane": lane[firsts], "node": node[firsts]},
         "heavy": {
             "start": heavy["start_ns"],
             "duration": heavy["duration_ns"],

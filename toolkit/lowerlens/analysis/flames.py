@@ -31,7 +31,9 @@ def distinct(columns: Iterable[Any]) -> tuple[Ints, Ints]:
 def lanes_of(spans: pd.DataFrame) -> tuple[Ints, list[str]]:
     """Each span's lane, and each lane's track. A track has a lane for each depth that occurs in it."""
     codes, firsts = distinct([spans["track"], spans["depth"]])
-    lanes = pd.DataFrame({"track": spans["track"].iloc[firsts].astype("str").fillna(""), "depth": spans["depth"].iloc[firsts]})
+    lanes = pd.DataFrame(
+        {"track": spans["track"].iloc[firsts].astype("str").fillna(""), "depth": spans["depth"].iloc[firsts]}
+    )
     lanes = lanes.reset_index(drop=True).assign(top=lambda table: table.groupby("track")["depth"].transform("min"))
     lanes = lanes.sort_values(["top", "track", "depth"])
     return np.argsort(lanes.index.to_numpy())[codes], lanes["track"].tolist()
@@ -53,7 +55,9 @@ def left_heavy(spans: pd.DataFrame, runs: Iterable[int]) -> tuple[Ints, pd.DataF
         rows = np.flatnonzero(chosen & (depth == level))
         codes, firsts = distinct([node[parent[rows]], kind[rows]])
         above = node[parent[rows[firsts]]]
-        sums = {name: np.bincount(codes, spans[name].to_numpy()[rows]) / len(runs) for name in ("duration_ns", "self_ns")}
+        sums = {
+            name: np.bincount(codes, spans[name].to_numpy()[rows]) / len(runs) for name in ("duration_ns", "self_ns")
+        }
         nodes = pd.DataFrame({"row": rows[firsts], "calls": np.bincount(codes) / len(runs), **sums})
         # Tracks without a common parent run side by side, so each starts from the left.
         siblings = pd.Series(np.where(above < 0, -2 - track[rows[firsts]].astype(np.int64), above))
@@ -63,5 +67,7 @@ def left_heavy(spans: pd.DataFrame, runs: Iterable[int]) -> tuple[Ints, pd.DataF
         node[rows] = len(starts) + codes
         starts = np.append(starts, nodes["start_ns"])
         levels.append(nodes)
-    empty = pd.DataFrame({name: np.zeros(0, np.int64) for name in ("row", "calls", "duration_ns", "self_ns", "start_ns")})
+    empty = pd.DataFrame(
+        {name: np.zeros(0, np.int64) for name in ("row", "calls", "duration_ns", "self_ns", "start_ns")}
+    )
     return node[:-1], pd.concat(levels, ignore_index=True) if levels else empty

@@ -33,6 +33,8 @@ class Lane(NamedTuple):
 @dataclass(frozen=True)
 class GraphLayout:
     box_width: int
+    # Without and with the gutter for reuse edges.
+    narrow_width: float
     width: float
     # The left of each row's box.
     x: list[float]
@@ -44,12 +46,20 @@ class GraphLayout:
 
 def lay_out(steps: pd.DataFrame, outline: Outline, most_columns: int = 3) -> GraphLayout:
     shown = steps.iloc[outline.steps]
-    lengths = shown["name"].fillna("").str.len().to_numpy(float) + 7 * (np.array(outline.ends) > np.arange(len(shown)) + 1)
+    lengths = shown["name"].fillna("").str.len().to_numpy(float) + 7 * (
+        np.array(outline.ends) > np.arange(len(shown)) + 1
+    )
     box = int(np.clip(np.quantile(lengths, 0.95) * _PER_LETTER + 20, *_BOX_WIDTHS)) if len(shown) else _BOX_WIDTHS[0]
     column, lane_names = _columns(shown["lane"].fillna("main").tolist(), outline, most_columns)
     routes = _routes(column, outline, len(lane_names))
-    rails = _rails({(source, gutter): target for (source, target, _), gutter in zip(outline.edges, routes, strict=True)
-                    if isinstance(gutter, int) and target - source <= _MOST_ROWS}, len(column))
+    rails = _rails(
+        {
+            (source, gutter): target
+            for (source, target, _), gutter in zip(outline.edges, routes, strict=True)
+            if isinstance(gutter, int) and target - source <= _MOST_ROWS
+        },
+        len(column),
+    )
 
     def rail_of(source: int, target: int, gutter: int) -> int | None:
         return rails.get((source, gutter)) if target - source <= _MOST_ROWS else None
@@ -66,7 +76,11 @@ def lay_out(steps: pd.DataFrame, outline: Outline, most_columns: int = 3) -> Gra
     # The two gutters after the last column have no box to their right; the second is for reuse edges.
     for gutter in range(len(lane_names) + 2):
         tracks = counts[gutter] + (gutter in has_far)
-        edge += _RAIL * tracks + (_GUTTER if tracks or 0 < gutter <= len(lane_names) else 0) + 6 * (0 < gutter < len(lane_names))
+        edge += (
+            _RAIL * tracks
+            + (_GUTTER if tracks or 0 < gutter <= len(lane_names) else 0)
+            + 6 * (0 < gutter < len(lane_names))
+        )
         lefts.append(edge)
         edge += box * (gutter < len(lane_names))
 
@@ -78,15 +92,19 @@ def lay_out(steps: pd.DataFrame, outline: Outline, most_columns: int = 3) -> Gra
             track = counts[route] if rail is None else rail
             # Short edges get the rails nearest to their boxes, so that long ones go round them.
             beyond = route >= len(lane_names)
-            inner = lefts[route - 1] + box * (route == len(lane_names)) + _GUTTER - 2 if beyond else lefts[route] - _GUTTER
+            inner = (
+                lefts[route - 1] + box * (route == len(lane_names)) + _GUTTER - 2 if beyond else lefts[route] - _GUTTER
+            )
             edge_x.append(inner + _RAIL * track * (1 if beyond else -1))
         elif route == "from below":
             edge_x.append(lefts[column[source]] + box / 2)
         else:
-            edge_x.append(lefts[column[target]] + (_PORT_INSET if column[source] < column[target] else box - _PORT_INSET))
+            edge_x.append(
+                lefts[column[target]] + (_PORT_INSET if column[source] < column[target] else box - _PORT_INSET)
+            )
     spans = {name: [at for at, other in enumerate(lane_names) if other == name] for name in lane_names}
     lanes = [Lane(name, lefts[members[0]], lefts[members[-1]] + box) for name, members in spans.items()]
-    return GraphLayout(box, edge, [lefts[each] for each in column], edge_x, is_far, lanes)
+    return GraphLayout(box, lefts[-2], edge, [lefts[each] for each in column], edge_x, is_far, lanes)
 
 
 def _columns(lanes: list[str], outline: Outline, most: int) -> tuple[list[int], list[str]]:

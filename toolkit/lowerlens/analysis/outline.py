@@ -14,6 +14,7 @@ from lowerlens.analysis.repeats import repeated_subtrees
 
 Edge: TypeAlias = tuple[int, int, str]
 
+_FEW_PARAMETERS = 8
 _NUMBERING = re.compile(r"[._]?[0-9]+")
 
 
@@ -37,8 +38,15 @@ class Outline:
     bands: list[Band]
 
 
+def clutter(steps: pd.DataFrame) -> "pd.Series[bool]":
+    """The steps that a picture hides at first: bookkeeping, and parameters where there are many."""
+    is_edge = steps["kind"] == "input or output"
+    hidden = (steps["kind"] == BOOKKEEPING) | (is_edge & (is_edge.sum() > _FEW_PARAMETERS))
+    return hidden & ~steps["step"].isin(steps["parent"].dropna())
+
+
 def outline(steps: pd.DataFrame, edges: list[Edge], folded: bool, bookkeeping: bool) -> Outline:
-    is_kept = ((steps["kind"] != BOOKKEEPING) | bookkeeping | steps["step"].isin(steps["parent"].dropna())).tolist()
+    is_kept = (~clutter(steps) | bookkeeping).tolist()
     kept = steps[is_kept]
     numbers = kept["step"].tolist()
     position = {step: at for at, step in enumerate(numbers)}

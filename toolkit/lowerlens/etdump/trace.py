@@ -17,6 +17,7 @@ from lowerlens.etdump.events import Labels, events_frame, label_sites
 from lowerlens.etdump.joining import Match, match_methods, signatures
 from lowerlens.etdump.nesting import nest
 from lowerlens.etdump.origins import match_record
+from lowerlens.etdump.profiling import reduce_events, with_shapes
 from lowerlens.etdump.reader import Dump, read_dump
 from lowerlens.etdump.record import Record
 from lowerlens.etdump.sites import Sites, find_sites
@@ -24,6 +25,7 @@ from lowerlens.etdump.spans import build_timeline
 from lowerlens.models.artifact import Artifact
 from lowerlens.models.findings import Finding
 from lowerlens.models.frames import frame, frame_of_rows, make_frame, masked, records
+from lowerlens.models.profile import OPERATIONS, Profile
 from lowerlens.models.schedule import Schedule
 from lowerlens.models.timeline import Timeline
 from lowerlens.pte.program import Program
@@ -190,6 +192,22 @@ class Trace(Artifact):
             facts["time"] = ", ".join(shares) or "none recorded"
         assumed = " (assumed: the file does not say; set ns_per_tick)" if self._ns_per_tick == 1 else ""
         return facts | {"tick": f"{self._ns_per_tick:g} ns{assumed}"}
+
+    def _profile(self) -> Profile:
+        if not self.runs["executes"].any():
+            raise UsageError("holds no run of a method, only loads. Record it again, and execute the method.")
+        operations, total, runs, spans = reduce_events(self.events, self._kinds, self._labels, self.runs)
+        if self.program is not None:
+            operations = with_shapes(operations, self.program._operations())
+        findings = [
+            finding
+            for finding in self._load_findings
+            if finding.code != "no_debug_buffer" and finding.severity != "note"
+        ]
+        return Profile(self._label, operations, total, runs, spans, findings)
+
+    def _operations(self) -> pd.DataFrame:
+        return make_frame(OPERATIONS, self._profile().operations if self.runs["executes"].any() else {})
 
     def _views(self) -> list[str]:
         return ["timeline", *(() if self.program is None else ("schedule", "memory", "layout"))]

@@ -112,5 +112,8 @@ class Log(Artifact):
             "rules of ROCm": f"{self._origin.rocm} ({self._origin.evidence})",
         }
 
+    def _operations(self) -> pd.DataFrame:
+        return self.program()._operations()
+
     def _views(self) -> list[str]:
         return ["rewrite"] * bool(self._previous)

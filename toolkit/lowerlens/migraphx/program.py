@@ -19,8 +19,9 @@ from lowerlens.migraphx.releases import parse_release
 from lowerlens.migraphx.steps import module_schedule
 from lowerlens.models.artifact import Artifact, choose
 from lowerlens.models.findings import Finding
-from lowerlens.models.frames import frame, frame_of_rows, records
+from lowerlens.models.frames import frame, frame_of_rows, make_frame, records
 from lowerlens.models.memory import MemoryPlan
+from lowerlens.models.profile import RUN_SPANS, TIMED_OPERATIONS, Profile
 from lowerlens.models.schedule import Schedule
 from lowerlens.models.timeline import Timeline
 from lowerlens.units import counted, format_bytes, format_ns, listed
@@ -148,6 +149,22 @@ class Program(Artifact):
         return bool(self._origin.groups) or any(
             each.duration_ns is not None for each in self._listing.by_identity.values()
         )
+
+    def _profile(self) -> Profile:
+        """A perf report averages its runs itself, and does not say how many it made."""
+        spans = self.timeline().spans
+        shapes = spans["detail"].astype("str").str.partition(" ")[2] if spans["detail"].notna().all() else None
+        timed = spans.assign(
+            method=spans["track"],
+            event=spans["name"],
+            delegated=False,
+            outputs=shapes,
+            median_ns=spans["duration_ns"],
+            tick_ns=1,
+        )
+        total = self._origin.total_ns or float(spans["duration_ns"].sum())
+        run = make_frame(RUN_SPANS, spans.assign(row=spans.index)[spans["track"] == spans["track"].iloc[0]])
+        return Profile(self._label, make_frame(TIMED_OPERATIONS, timed), total, None, run)
 
     def _views(self) -> list[str]:
         return ["timeline"] * self._is_timed + ["memory", "schedule"] * bool(self._listing.modules)

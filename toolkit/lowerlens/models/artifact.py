@@ -10,7 +10,8 @@ import pandas as pd
 from lowerlens.errors import UsageError
 from lowerlens.models.bridge import make_widget
 from lowerlens.models.findings import Finding, by_severity, findings_frame
-from lowerlens.models.frames import HasFrames, frame
+from lowerlens.models.frames import HasFrames, frame, stacked
+from lowerlens.models.profile import OPERATIONS
 from lowerlens.units import listed, printable
 
 _FINDINGS_IN_REPR = 4
@@ -51,9 +52,29 @@ class Artifact(HasFrames):
         """The methods or modules that `memory()` and `schedule()` choose between, the default first."""
         return []
 
+    def _parts_with(self, view: str) -> list[str | None]:
+        """What to pass to `_model` to get every model of one view."""
+        return ([*self._parts()] or [None]) if view in self._views() else []
+
     def _model(self, view: str, part: str | None = None) -> Any:
         """The model for one of `_views()`."""
         return getattr(self, view)(*[part] if part is not None and view in ("memory", "schedule") else [])
+
+    def _operations(self) -> pd.DataFrame:
+        """What a diff compares: by default the steps of every schedule."""
+        parts = []
+        for part in self._parts_with("schedule"):
+            steps = self._model("schedule", part).steps
+            # Compilers number their names anew in every build.
+            op = steps["name"].str.replace(r"[._][0-9]+\b", "", regex=True)
+            parts.append(
+                {"method": part, "instruction": steps["step"], "op": op, "delegated": False, "outputs": steps["detail"]}
+            )
+        return stacked(OPERATIONS, parts)
+
+    def _require_times(self) -> None:
+        if "timeline" not in self._views():
+            raise UsageError("holds no times. Give an ETDump or a MIGraphX perf report; `diff` compares other files.")
 
     @property
     def _label(self) -> str:

@@ -19,6 +19,16 @@ def make_widget(subject: object) -> Any:
     return import_module("lowerlens_widgets").view_of(subject)
 
 
+def make_figure(subject: object, *arguments: object) -> "Figure":
+    figure: Figure = import_module("lowerlens.plots.twins").plot(subject, *arguments)
+    return figure
+
+
+def explore(*sources: Any) -> Any:
+    """An explorer for these files. With none it offers the samples, a path, an upload and a box to paste into."""
+    return import_module("lowerlens_widgets.explorer").Explorer(*sources)
+
+
 class Model(HasFrames, ABC):
     """A format-neutral set of frames that has a view."""
 
@@ -38,8 +48,7 @@ class Model(HasFrames, ABC):
 
     def plot(self) -> "Figure":
         """The view as a matplotlib figure."""
-        figure: Figure = import_module("lowerlens.plots.twins").plot(self)
-        return figure
+        return make_figure(self)
 
     def to_html(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write the view as one page that needs no kernel and no network."""

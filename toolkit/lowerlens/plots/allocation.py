@@ -23,7 +23,11 @@ def _first_arena(plan: MemoryPlan | None) -> pd.DataFrame | None:
         return None
     buffers = plan.buffers
     buffers = buffers[(buffers["arena"] == plan.arenas["arena"].iloc[0]) & buffers["alias_of"].isna()]
-    return buffers.assign(drawn=drawn_offsets(buffers), label=buffers["op"].fillna(buffers["name"])) if len(buffers) else None
+    return (
+        buffers.assign(drawn=drawn_offsets(buffers), label=buffers["op"].fillna(buffers["name"]))
+        if len(buffers)
+        else None
+    )
 
 
 def _colouring(buffers: pd.DataFrame) -> Colouring:
@@ -47,10 +51,15 @@ def _draw_plans(figure: Figure, panels: list[Axes], plans: dict[str, MemoryPlan 
         axes.locator_params(axis="x", integer=True)
         figures.bytes_axis(axes.yaxis, top, 6)
         fills = buffers["op"].fillna(buffers["role"]).map(legend).fillna(-1).astype(int)
-        corners = buffers["first_step"], buffers["drawn"], buffers["last_step"] - buffers["first_step"] + 1, buffers["size_bytes"]
+        corners = (
+            buffers["first_step"],
+            buffers["drawn"],
+            buffers["last_step"] - buffers["first_step"] + 1,
+            buffers["size_bytes"],
+        )
         figures.draw_boxes(axes, corners, fills, buffers["label"])
         axes.step(curve.index, curve, where="post", color=figures.INK, linewidth=0.9)
-        axes.axvline(float(curve.idxmax()) + 0.5, color=figures.ALARM, linewidth=1)
+        axes.axvline(curve.index[curve.argmax()] + 0.5, color=figures.ALARM, linewidth=1)
         lead = f"{title}{plan.headline}. " if title else ""
         unplaced = " Offsets are for illustration." if buffers["offset_bytes"].isna().any() else ""
         figures.caption(axes, f"{lead}The dark line is live bytes.{unplaced}")
@@ -68,7 +77,10 @@ def plot_rewrite(rewrite: Rewrite[Any]) -> Figure:
         return _plot_landings(rewrite, rewrite._landings)
     figure, panels = figures.new_figure(rewrite.name, rewrite.headline, 6.5, (1, 1))
     sides = {"Before: ": rewrite.before, "After: ": rewrite.after}
-    plans = {title: side._model("memory", next(iter(side._parts()), None)) if "memory" in side._views() else None for title, side in sides.items()}
+    plans = {
+        title: side._model("memory", next(iter(side._parts()), None)) if "memory" in side._views() else None
+        for title, side in sides.items()
+    }
     _draw_plans(figure, panels, plans)
     return figure
 

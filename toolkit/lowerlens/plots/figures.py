@@ -41,7 +41,9 @@ def colour(fill: int) -> str:
     return PALETTE[fill] if fill >= 0 else GREY
 
 
-def new_figure(name: str, headline: str, height_inches: float, rows: Sequence[float] = (1,)) -> tuple[Figure, list[Axes]]:
+def new_figure(
+    name: str, headline: str, height_inches: float, rows: Sequence[float] = (1,)
+) -> tuple[Figure, list[Axes]]:
     figure = _NotebookFigure(figsize=(WIDTH_INCHES, height_inches), layout="constrained")
     title = textwrap.fill(clipped(f"{name}: {headline}", 300), 105)
     figure.suptitle("\n".join(map(plain, title.splitlines())), x=0.01, ha="left", fontsize=11, weight="bold", color=INK)
@@ -74,19 +76,39 @@ def draw_boxes(axes: Axes, corners: tuple[Any, Any, Any, Any], fills: Any, label
     across, up = (abs(high - low) for low, high in (axes.get_xlim(), axes.get_ylim()))
     colours = [colour(fill) for fill in fills]
     # A white edge would wipe out a thin box, so that gets an edge of its own colour.
-    edges = [own if thin else "white" for own, thin in zip(colours, (width < across / 300) | (height < up / 100), strict=True)]
-    style = {"facecolors": colours, "edgecolors": edges, "linewidths": 0.4} | style
+    edges = [
+        own if thin else "white"
+        for own, thin in zip(colours, (width < across / 300) | (height < up / 100), strict=True)
+    ]
+    style = {"facecolors": colours, "edgecolors": edges, "linewidths": 0.4, **style}
     axes.add_collection(PolyCollection(list(np.stack([np.stack(xs, 1), np.stack(ys, 1)], 2)), **style), autolim=False)
     letters = (width / across * _LETTERS_ACROSS).astype(int) - 1
     inches = height / up * axes.get_position().height * axes.figure.bbox.height / axes.figure.dpi
     labels = list(labels)
     for at in np.flatnonzero((letters >= 5) & (inches > 0.13))[: _MOST_LABELS * bool(labels)]:
         text = plain(clipped(labels[at] if isinstance(labels[at], str) else "", letters[at]))
-        axes.text(left[at] + across / 300, bottom[at] + height[at] / 2, text, va="center", fontsize=7.5, color=INK, clip_on=True)
+        axes.text(
+            left[at] + across / 300,
+            bottom[at] + height[at] / 2,
+            text,
+            va="center",
+            fontsize=7.5,
+            color=INK,
+            clip_on=True,
+        )
 
 
 def add_legend(figure: Figure, legend: Mapping[str, int]) -> None:
     handles = [Patch(color=colour(fill)) for fill in legend.values()]
     labels = [f" {plain(clipped(label, 30))}" for label in legend]  # A leading underscore would hide the entry.
     if handles:
-        figure.legend(handles, labels, loc="outside lower left", ncols=5, frameon=False, fontsize=8, handlelength=1, labelcolor=MUTED)
+        figure.legend(
+            handles,
+            labels,
+            loc="outside lower left",
+            ncols=5,
+            frameon=False,
+            fontsize=8,
+            handlelength=1,
+            labelcolor=MUTED,
+        )

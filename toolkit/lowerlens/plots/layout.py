@@ -22,7 +22,9 @@ def _draw_band(axes: Axes, regions: pd.DataFrame, bottom: float) -> None:
 
     figures.draw_boxes(axes, corners(regions, 1), by_category(regions).fill, regions["name"])
     copies = regions[regions["duplicate_of"].notna()]
-    figures.draw_boxes(axes, corners(copies, 0.2), [0] * len(copies), (), facecolors="none", edgecolors=figures.ALARM, hatch="/////")
+    figures.draw_boxes(
+        axes, corners(copies, 0.2), [0] * len(copies), (), facecolors="none", edgecolors=figures.ALARM, hatch="/////"
+    )
 
 
 def _address_axes(axes: Axes, size: int, height: float) -> None:
@@ -38,9 +40,13 @@ def plot_layout(layout: ByteLayout) -> Figure:
     figure, (addresses, bars) = figures.new_figure(layout.name, layout.headline, 2.1 + bars_inches, (0.6, bars_inches))
     _address_axes(addresses, total, 1)
     _draw_band(addresses, regions, 0)
-    figures.caption(addresses, "By address" + ("; stripes mark data stored twice" if regions["duplicate_of"].notna().any() else ""))
+    figures.caption(
+        addresses, "By address" + ("; stripes mark data stored twice" if regions["duplicate_of"].notna().any() else "")
+    )
     drawn = bars.barh(sizes.index, sizes, color=[figures.colour(legend[label]) for label in sizes.index])
-    bars.bar_label(drawn, [f"{format_bytes(size)}, {format_share(size, total)}" for size in sizes], padding=4, fontsize=8)
+    bars.bar_label(
+        drawn, [f"{format_bytes(size)}, {format_share(size, total)}" for size in sizes], padding=4, fontsize=8
+    )
     bars.set(xlim=(0, 1.15 * sizes.max()), xticks=[])
     bars.spines["bottom"].set_visible(False)
     figures.caption(bars, "By category")

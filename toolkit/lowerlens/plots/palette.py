@@ -49,7 +49,7 @@ class Colouring:
     """An index into `PALETTE` for each row, and what each index means."""
 
     name: str
-    fill: NDArray[np.int64]
+    fill: NDArray[np.integer[Any]]
     legend: Mapping[str, int]
 
 

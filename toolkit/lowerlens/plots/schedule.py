@@ -35,7 +35,9 @@ def plot_schedule(schedule: Schedule) -> Figure:
         corner = (2, band.first - 0.46)
         axes.add_patch(Rectangle(corner, width - 4, band.end - band.first - 0.08, color=figures.MUTED, alpha=0.07))
         if band.copies:
-            axes.text(width - 8, band.first, f"{band.copies:,} times", ha="right", va="center", fontsize=8, weight="bold")
+            axes.text(
+                width - 8, band.first, f"{band.copies:,} times", ha="right", va="center", fontsize=8, weight="bold"
+            )
 
     def end_of_edge(row: int, x: float, way: int) -> list[tuple[float, float]]:
         left, right = layout.x[row], layout.x[row] + layout.box_width
@@ -58,6 +60,13 @@ def plot_schedule(schedule: Schedule) -> Figure:
     for row, step in enumerate(records(rows)):
         axes.text(44, row, str(step.step), ha="right", va="center", fontsize=7, color=figures.MUTED)
         if step.detail and letters > 10:
-            axes.text(layout.width + 4, row, figures.plain(clipped(step.detail, letters)), va="center", fontsize=7, color=figures.MUTED)
+            axes.text(
+                layout.width + 4,
+                row,
+                figures.plain(clipped(step.detail, letters)),
+                va="center",
+                fontsize=7,
+                color=figures.MUTED,
+            )
     figures.add_legend(figure, colouring.legend)
     return figure

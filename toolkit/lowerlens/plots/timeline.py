@@ -16,10 +16,13 @@ def plot_timeline(timeline: Timeline) -> Figure:
     spans = spans[spans["run"] == typical]
     lane, tracks = lanes_of(spans)
     rows = [0.7] * (len(warm) > 1) + [0.3 * max(len(tracks), 1)]
-    figure, (*strip, flame) = figures.new_figure(timeline.name, timeline.headline, 1.2 + sum(rows) + 0.6 * len(rows), rows)
+    figure, (*strip, flame) = figures.new_figure(
+        timeline.name, timeline.headline, 1.2 + sum(rows) + 0.6 * len(rows), rows
+    )
     for axes in strip:
         axes.plot(warm["run"], warm["duration_ns"].astype(float), ".", color=figures.colour(0))
-        axes.plot(typical, warm.set_index("run")["duration_ns"][typical], "o", color=figures.INK)
+        chosen = warm[warm["run"] == typical]
+        axes.plot(chosen["run"], chosen["duration_ns"].astype(float), "o", color=figures.INK)
         axes.set_ylim(0, 1.15 * max(warm["duration_ns"].max(), 1))
         figures.time_axis(axes.yaxis)
         axes.locator_params(axis="y", nbins=3)

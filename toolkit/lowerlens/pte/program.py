@@ -15,6 +15,7 @@ from lowerlens.models.findings import Finding
 from lowerlens.models.frames import frame, frame_of_rows, records, stacked
 from lowerlens.models.layout import ByteLayout
 from lowerlens.models.memory import MemoryPlan
+from lowerlens.models.profile import OPERATIONS
 from lowerlens.models.schedule import Schedule
 from lowerlens.pte import checks, tables, xnnpack
 from lowerlens.pte.container import Container
@@ -24,6 +25,7 @@ from lowerlens.pte.dataflow import Dataflow, trace_dataflow
 from lowerlens.pte.dtypes import to_array
 from lowerlens.pte.lifetimes import memory_plan
 from lowerlens.pte.method import INSTRUCTIONS, TENSORS, Method
+from lowerlens.pte.operations import operations
 from lowerlens.pte.regions import owner_steps, program_claims, regions_frame, with_duplicates
 from lowerlens.pte.steps import method_schedule
 from lowerlens.pte.stored import Stored, stored_tensors
@@ -241,6 +243,17 @@ class Program(Artifact):
     @cached_property
     def _stored(self) -> list[Stored]:
         return stored_tensors(self._container)
+
+    def _operations(self) -> pd.DataFrame:
+        return self._listed_operations
+
+    @cached_property
+    def _listed_operations(self) -> pd.DataFrame:
+        methods = map(self._method, self._parts())
+        return frame_of_rows(
+            OPERATIONS,
+            (row for each in methods for row in operations(each.name, self._flow(each), self._graphs_of(each))),
+        )
 
     def _users(self, method: str | None) -> dict[str, list[int]]:
         if method is None:

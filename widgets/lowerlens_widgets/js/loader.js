@@ -4,7 +4,10 @@
 export async function link(sources) {
   const urls = new Map();
   for (const [path, source] of sources) {
-    const linked = source.replace(/^(import [^;]* from )"([^"]+)";$/gm, (_, lead, name) => `${lead}"${urls.get(name)}";`);
+    const linked = source.replace(
+      /^(import [^;]* from )"([^"]+)";$/gm,
+      (_, lead, name) => `${lead}"${urls.get(name)}";`,
+    );
     urls.set(path, URL.createObjectURL(new Blob([linked], { type: "text/javascript" })));
   }
   try {

@@ -37,7 +37,8 @@ function passSelection(from, models) {
   const steps = new Set(source.step.filter((_, at) => rows.has(source.row[at])));
   for (const model of models.filter((other) => other !== from)) {
     const links = linksOf(model);
-    if (links?.part === source.part) model.set("selection", [...new Set(links.row.filter((_, at) => steps.has(links.step[at])))]);
+    if (links?.part === source.part)
+      model.set("selection", [...new Set(links.row.filter((_, at) => steps.has(links.step[at])))]);
   }
 }
 
@@ -48,7 +49,8 @@ export function showPage(parent, files, renderers) {
     const panes = tabs.map(() => element("div"));
     const bar = element("nav", { hidden: tabs.length < 2 });
     const open = (chosen) => {
-      const tab = ({ title }, at) => element("button", { "aria-selected": at === chosen, onclick: () => open(at) }, title);
+      const tab = ({ title }, at) =>
+        element("button", { "aria-selected": at === chosen, onclick: () => open(at) }, title);
       fill(bar, tabs.map(tab));
       panes.forEach((pane, at) => (pane.hidden = at !== chosen));
       if (!panes[chosen].firstChild) renderers[tabs[chosen].view]({ model: models[chosen], el: panes[chosen] });

@@ -22,19 +22,27 @@ export function landingsPicture({ name, role, size, target, offset, fill }, ties
   const targets = [...groupRows(rows, (row) => target.at(row))].map(([label, members]) => ({
     label,
     members,
-    size: largest(members.map((row) => offset[row] + size[row]), 1),
+    size: largest(
+      members.map((row) => offset[row] + size[row]),
+      1,
+    ),
   }));
   const places = spread(targets.map((each) => each.size));
   const below = [];
   targets.forEach((each, at) => {
     const [left, right] = places[at];
-    for (const row of each.members) below[row] = [offset[row], offset[row] + size[row]].map((byte) => left + ((right - left) * byte) / each.size);
+    for (const row of each.members)
+      below[row] = [offset[row], offset[row] + size[row]].map((byte) => left + ((right - left) * byte) / each.size);
   });
   const pixels = (place) => place.map((value) => viewport.toNearPixel(value));
   const lower = CAPTION + BAND + FALL;
   const describe = (row) => ({
     title: `Virtual ${name.at(row)}`,
-    facts: [["role", role.at(row)], ["size", exactBytes(size[row])], ["lands at", `byte ${formatCount(offset[row])} of ${target.at(row)}`]],
+    facts: [
+      ["role", role.at(row)],
+      ["size", exactBytes(size[row])],
+      ["lands at", `byte ${formatCount(offset[row])} of ${target.at(row)}`],
+    ],
   });
 
   return {
@@ -45,22 +53,32 @@ export function landingsPicture({ name, role, size, target, offset, fill }, ties
     draw(pen) {
       viewport.place(0, pen.width);
       pen.text("Virtual buffers", 0, 7, pen.width, pen.theme.muted);
-      pen.text("Physical allocations, as far as the given slices reach", 0, lower + STRIP + BAND + 10, pen.width, pen.theme.muted);
-      targets.forEach((each, at) => drawBox(pen, ...pixels(places[at]), lower + STRIP + 1, BAND - 1, -1, each.label, formatBytes(each.size)));
+      pen.text(
+        "Physical allocations, as far as the given slices reach",
+        0,
+        lower + STRIP + BAND + 10,
+        pen.width,
+        pen.theme.muted,
+      );
+      targets.forEach((each, at) =>
+        drawBox(pen, ...pixels(places[at]), lower + STRIP + 1, BAND - 1, -1, each.label, formatBytes(each.size)),
+      );
       const lit = new Set(ties.lit());
       for (const row of rows) {
         const [from, to] = [pixels(above[row]), pixels(below[row])];
         pen.alpha((lit.has(row) ? 0.85 : 0.35) * ties.alpha(row));
         pen.fill(ribbon(from[0], from[1] - 1, CAPTION + BAND, ...to, lower), pen.theme.fill(fill[row]));
         pen.alpha(ties.alpha(row));
-        drawBox(pen, ...from, CAPTION, BAND, fill[row], name.at(row), formatBytes(size[row]));
+        drawBox(pen, ...from, CAPTION, BAND, fill[row], `#${row}`, formatBytes(size[row]));
         drawBox(pen, ...to, lower, STRIP, fill[row], `+${formatCount(offset[row])}`);
         if (lit.has(row)) pen.outline(from[0] + 1, CAPTION, from[1] - from[0] - 2, BAND, pen.theme.ink);
       }
     },
     pick({ x, y }) {
       const value = viewport.toValue(x);
-      const row = (y < CAPTION + BAND + FALL / 2 ? above : below).findIndex(([left, right]) => value >= left && value <= right);
+      const row = (y < CAPTION + BAND + FALL / 2 ? above : below).findIndex(
+        ([left, right]) => value >= left && value <= right,
+      );
       return row < 0 ? null : { rows: ties.rowsOf([row]), describe: () => describe(row) };
     },
   };

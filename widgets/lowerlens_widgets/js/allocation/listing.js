@@ -19,22 +19,36 @@ export function createListing(listing, ui, isChange, isRelated) {
 
   function line(at) {
     const { row, module, first, end } = lines[at];
-    if (module !== undefined) return element("div.ll-row.ll-module", {}, element("span", {}, listing.module.at(module)));
+    if (module !== undefined)
+      return element("div.ll-row.ll-module", {}, element("span", {}, listing.module.at(module)));
     if (row === undefined) {
       const onclick = () => {
         for (let each = first; each < end; each++) opened.add(each);
         refold();
       };
-      return element("div.ll-row.ll-fold", { onclick }, element("span", {}, `⋯ ${counted(end - first, "unchanged line")} ⋯`));
+      return element(
+        "div.ll-row.ll-fold",
+        { onclick },
+        element("span", {}, `⋯ ${counted(end - first, "unchanged line")} ⋯`),
+      );
     }
-    const made = element("div.ll-row", { onclick: () => ui.select([row], true) }, side(listing.before, row), side(listing.after, row));
+    const made = element(
+      "div.ll-row",
+      { onclick: () => ui.select([row], true) },
+      side(listing.before, row),
+      side(listing.after, row),
+    );
     made.classList.toggle("ll-chosen", ui.selected.has(row));
     made.classList.toggle("ll-related", isRelated(row));
     made.classList.toggle("ll-dimmed", ui.alphaOf(row) < 1);
     return made;
   }
 
-  const list = createList(line, MOST_ROWS, element("div.ll-row.ll-head", {}, element("span", {}, "Before"), element("span", {}, "After")));
+  const list = createList(
+    line,
+    MOST_ROWS,
+    element("div.ll-row.ll-head", {}, element("span", {}, "Before"), element("span", {}, "After")),
+  );
   list.box.classList.add("ll-listing");
 
   function refold() {

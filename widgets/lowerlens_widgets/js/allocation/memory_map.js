@@ -46,13 +46,21 @@ export function memoryMap(buffers, show, height) {
     pen.alpha(1);
     for (const row of show.lit()) {
       const [left, right, upper, lower] = box(row);
-      if (buffers.map[row] === map.index) pen.outline(left, upper, Math.max(right - left - 1, 2), Math.max(lower - upper, 2), pen.theme.ink);
+      if (buffers.map[row] === map.index)
+        pen.outline(left, upper, Math.max(right - left - 1, 2), Math.max(lower - upper, 2), pen.theme.ink);
     }
   }
 
   function drawMarks(pen, map) {
-    if (map.size !== null) pen.stroke(`M${LEFT} ${Math.round(offsets.toNearPixel(map.size)) - 0.5}H${pen.width}`, pen.theme.muted, 1, [5, 3]);
-    if (map.peakStep !== null) pen.stroke(`M${steps.toNearPixel(map.peakStep + 0.5)} ${CAPTION}V${bottom}`, pen.theme.alarm, 1.5);
+    if (map.size !== null)
+      pen.stroke(
+        `M${LEFT} ${Math.round(offsets.toNearPixel(map.size)) - 0.5}H${pen.width}`,
+        pen.theme.muted,
+        1,
+        [5, 3],
+      );
+    if (map.peakStep !== null)
+      pen.stroke(`M${steps.toNearPixel(map.peakStep + 0.5)} ${CAPTION}V${bottom}`, pen.theme.alarm, 1.5);
   }
 
   function bufferAt(map, x, y) {
@@ -69,7 +77,8 @@ export function memoryMap(buffers, show, height) {
     height,
     draw(pen) {
       const map = show.map();
-      if (!map) return pen.text("Nothing is planned here", pen.width / 2, height / 2, pen.width, pen.theme.muted, "center");
+      if (!map)
+        return pen.text("Nothing is planned here", pen.width / 2, height / 2, pen.width, pen.theme.muted, "center");
       steps.place(LEFT, pen.width);
       offsets.place(bottom, top);
       pen.text(map.caption, 0, 7, pen.width, pen.theme.muted);
@@ -91,7 +100,16 @@ export function memoryMap(buffers, show, height) {
       if (y < top) {
         const title = `Step ${formatCount(step)} ${map.stepNames.at(step)}`;
         const alive = map.owners.filter((row) => buffers.first[row] <= step && step <= buffers.last[row]);
-        return { rows: show.rowsOf(alive), describe: () => ({ title, facts: [["live", formatBytes(liveAt(map, step))], ["buffers", alive.length]] }) };
+        return {
+          rows: show.rowsOf(alive),
+          describe: () => ({
+            title,
+            facts: [
+              ["live", formatBytes(liveAt(map, step))],
+              ["buffers", alive.length],
+            ],
+          }),
+        };
       }
       const row = bufferAt(map, x, y);
       if (row === undefined) return null;

@@ -23,7 +23,10 @@ export function planView(data, ui) {
       title: `At the peak, step ${formatCount(map.peakStep)} ${map.stepNames.at(map.peakStep)}`,
       facts: [
         ["live", `${exactBytes(map.peak)} in ${counted(atPeak.length, "buffer")}`],
-        ...held.map((row) => [formatBytes(size[row]), buffers.scope.at(row) || `${buffers.label.at(row)} ${buffers.detail.at(row)}`]),
+        ...held.map((row) => [
+          formatBytes(size[row]),
+          buffers.scope.at(row) || `${buffers.label.at(row)} ${buffers.detail.at(row)}`,
+        ]),
       ],
     };
   }
@@ -38,17 +41,33 @@ export function planView(data, ui) {
     count: size.length,
     stage: [plans.stage],
     headline: () => plans.shown(0)?.headline,
-    matcher: (query) => matcher(query, ["name", "label", "role", "detail", "scope"].map((key) => buffers[key])),
-    describe: (rows) => (rows.length > 1 ? { title: counted(rows.length, "buffer"), facts: [["size", exactBytes(sum(rows))]] } : plans.describe(rows[0])),
+    matcher: (query) =>
+      matcher(
+        query,
+        ["name", "label", "role", "detail", "scope"].map((key) => buffers[key]),
+      ),
+    describe: (rows) =>
+      rows.length > 1
+        ? { title: counted(rows.length, "buffer"), facts: [["size", exactBytes(sum(rows))]] }
+        : plans.describe(rows[0]),
     overview,
     step,
     table: {
       rows() {
         const rows = (plans.shown(0)?.rows ?? []).filter(ui.isMatch ?? (() => true));
-        biggest = largest(rows.map((row) => size[row]), 1);
+        biggest = largest(
+          rows.map((row) => size[row]),
+          1,
+        );
         return rows;
       },
-      caption: (rows) => counted(rows.length, "buffer"),
+      caption(rows) {
+        const aliases = rows.filter((row) => buffers.owner[row] !== row).length;
+        return (
+          counted(rows.length - aliases, "buffer") +
+          (aliases ? `, and ${counted(aliases, "other name")} for their bytes` : "")
+        );
+      },
       sortBy: 4,
       columns: [
         { title: "Buffer", value: (row) => buffers.name.at(row), fill: plans.fill },

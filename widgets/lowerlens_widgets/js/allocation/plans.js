@@ -15,13 +15,21 @@ export function createPlans({ buffers, maps, choices, colourings, stepNames }, u
     const owners = rows.filter((row) => buffers.owner[row] === row && buffers.size[row] > 0);
     return { ...map, index, rows, owners, stepNames: stepNames[map.plan] };
   });
-  const sides = range(choices[0]?.maps.length ?? 0).map(() => ({ steps: new Viewport(0, 1, 4), offsets: new Viewport(0, 1, 8) }));
+  const sides = range(choices[0]?.maps.length ?? 0).map(() => ({
+    steps: new Viewport(0, 1, 4),
+    offsets: new Viewport(0, 1, 8),
+  }));
   let [choice, colouring] = [0, colourings[0]];
   const shown = (side) => arenas[choices[choice]?.maps[side]];
-  const picker = menu("Arena", choices.map(({ label }) => label), 0, (at) => {
-    choose(at);
-    ui.refresh();
-  });
+  const picker = menu(
+    "Arena",
+    choices.map(({ label }) => label),
+    0,
+    (at) => {
+      choose(at);
+      ui.refresh();
+    },
+  );
 
   function choose(at) {
     choice = picker.querySelector("select").selectedIndex = at;
@@ -44,12 +52,23 @@ export function createPlans({ buffers, maps, choices, colourings, stepNames }, u
         ["fault", buffers.fault.at(row)],
         ["size", exactBytes(buffers.size[row])],
         ["tensor", buffers.detail.at(row)],
-        ["place", Number.isNaN(buffers.offset[row]) ? "not placed yet" : `byte ${formatCount(buffers.offset[row])} of ${map.label}`],
+        [
+          "place",
+          Number.isNaN(buffers.offset[row])
+            ? "not placed yet"
+            : `byte ${formatCount(buffers.offset[row])} of ${map.label}`,
+        ],
         ["from step", at(buffers.first[row])],
         ["to step", at(buffers.last[row])],
         ["role", buffers.role.at(row) + (buffers.pinned[row] ? ", pinned" : "")],
         ["scope", buffers.scope.at(row)],
-        ["same bytes", others.slice(0, 12).map((other) => buffers.name.at(other)).join(", ") + (others.length > 12 ? ", …" : "")],
+        [
+          "same bytes",
+          others
+            .slice(0, 12)
+            .map((other) => buffers.name.at(other))
+            .join(", ") + (others.length > 12 ? ", …" : ""),
+        ],
       ],
     };
   }
@@ -67,13 +86,25 @@ export function createPlans({ buffers, maps, choices, colourings, stepNames }, u
   }
 
   const fill = (row) => colouring.fill[row];
-  const panels = sides.map((viewports, side) => ui.panel(memoryMap(buffers, { ...ties, ...viewports, map: () => shown(side), fill, describe }, height)));
+  const panels = sides.map((viewports, side) =>
+    ui.panel(memoryMap(buffers, { ...ties, ...viewports, map: () => shown(side), fill, describe }, height)),
+  );
   const recolour = (at) => {
     colouring = colourings[at];
     ui.refresh();
   };
   return {
-    tools: [choices.length > 1 && picker, sides.length > 0 && colourings.length > 1 && menu("Colour by", colourings.map(({ name }) => name), 0, recolour)],
+    tools: [
+      choices.length > 1 && picker,
+      sides.length > 0 &&
+        colourings.length > 1 &&
+        menu(
+          "Colour by",
+          colourings.map(({ name }) => name),
+          0,
+          recolour,
+        ),
+    ],
     stage: element("div.ll-beside", {}, panels),
     keys: [["Ctrl+Shift+wheel", "zoom the offsets"]],
     shown,
@@ -82,7 +113,10 @@ export function createPlans({ buffers, maps, choices, colourings, stepNames }, u
     reveal,
     legend() {
       const inUse = new Set(sides.flatMap((_, side) => shown(side)?.owners ?? []).map(fill));
-      const marks = [{ label: "peak", mark: "alarm" }, { label: "end of the arena", mark: "dashed" }];
+      const marks = [
+        { label: "peak", mark: "alarm" },
+        { label: "end of the arena", mark: "dashed" },
+      ];
       return sides.length ? [...colouring.legend.filter((entry) => inUse.has(entry.fill)), ...marks] : [];
     },
     zoom: (factor) => sides.forEach(({ steps }) => steps.zoom(factor)),

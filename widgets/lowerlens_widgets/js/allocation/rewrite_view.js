@@ -1,8 +1,7 @@
 // A rewrite of instructions. Its rows are those of the listing, each tied to a buffer before and one after.
 import { groupRows, range, rowsWhere } from "../shared/columns.js";
-import { element } from "../shared/dom.js";
 import { matcher } from "../shared/search.js";
-import { stepper } from "../shared/tools.js";
+import { labelled, stepper } from "../shared/tools.js";
 import { counted, formatCount } from "../shared/units.js";
 import { landingsPicture } from "./landings.js";
 import { createListing } from "./listing.js";
@@ -16,40 +15,72 @@ export function rewriteView(data, ui) {
   const isChange = (row) => !["", "kept"].includes(listing.change.at(row));
   const changes = rowsWhere(count, isChange);
   const buffersOf = (row) => [listing.beforeBuffer[row], listing.afterBuffer[row]].filter((buffer) => buffer >= 0);
-  const users = [listing.beforeBuffer, listing.afterBuffer].map((column) => groupRows(range(count), (row) => column[row]));
-  const rowsOf = (buffers) => [...new Set(buffers.flatMap((buffer) => users.flatMap((side) => side.get(buffer) ?? [])))];
+  const users = [listing.beforeBuffer, listing.afterBuffer].map((column) =>
+    groupRows(range(count), (row) => column[row]),
+  );
+  const rowsOf = (buffers) => [
+    ...new Set(buffers.flatMap((buffer) => users.flatMap((side) => side.get(buffer) ?? []))),
+  ];
   let lit = new Set();
   const alpha = (buffer) => (ui.isMatch ? Math.max(0.22, ...rowsOf([buffer]).map(ui.alphaOf)) : 1);
   const ties = { alpha, lit: () => lit, rowsOf };
   const landings = data.landings && landingsPicture(data.landings, ties);
   const below = landings
-    ? { tools: [], stage: ui.panel(landings), legend: () => data.landings.legend, describe: landings.describe, zoom: (factor) => landings.viewport.zoom(factor), reset: () => landings.viewport.reset() }
+    ? {
+        tools: [],
+        stage: ui.panel(landings),
+        legend: () => data.landings.legend,
+        describe: landings.describe,
+        zoom: (factor) => landings.viewport.zoom(factor),
+        reset: () => landings.viewport.reset(),
+      }
     : createPlans(data, ui, ties, HEIGHT);
   const lines = createListing(listing, ui, isChange, (row) => buffersOf(row).some((buffer) => lit.has(buffer)));
   const current = () => ui.selected.values().next().value;
-  const nextChange = (row, by) => (by > 0 ? (changes.find((each) => each > (row ?? -1)) ?? changes[0]) : (changes.findLast((each) => each < (row ?? count)) ?? changes.at(-1)));
+  const nextChange = (row, by) =>
+    by > 0
+      ? (changes.find((each) => each > (row ?? -1)) ?? changes[0])
+      : (changes.findLast((each) => each < (row ?? count)) ?? changes.at(-1));
 
   function describe(rows) {
     const row = rows.find(isChange) ?? rows[0];
     const buffer = buffersOf(row).at(-1);
     const held = buffer === undefined ? null : below.describe(buffer);
     return {
-      title: isChange(row) ? `Change ${formatCount(changes.indexOf(row) + 1)} of ${formatCount(changes.length)}: ${listing.change.at(row)}` : "Unchanged",
-      facts: [["why", listing.reason.at(row)], ["before", listing.before.at(row)], ["after", listing.after.at(row)], ["buffer", held?.title], ...(held?.facts ?? [])],
+      title: isChange(row)
+        ? `Change ${formatCount(changes.indexOf(row) + 1)} of ${formatCount(changes.length)}: ${listing.change.at(row)}`
+        : "Unchanged",
+      facts: [
+        ["why", listing.reason.at(row)],
+        ["before", listing.before.at(row)],
+        ["after", listing.after.at(row)],
+        ["buffer", held?.title],
+        ...(held?.facts ?? []),
+      ],
     };
   }
 
-  const tally = [...groupRows(changes, (row) => listing.change.at(row))].map(([change, rows]) => [change, formatCount(rows.length)]);
+  const tally = [...groupRows(changes, (row) => listing.change.at(row))].map(([change, rows]) => [
+    change,
+    formatCount(rows.length),
+  ]);
   const changeStepper = stepper("change", (by) => ui.select([nextChange(current(), by)], true));
   return {
     ...below,
     count,
-    tools: [changes.length > 0 && element("span.ll-tool", {}, element("span", {}, "Change"), changeStepper), ...below.tools],
+    tools: [changes.length > 0 && labelled("Change", changeStepper), ...below.tools],
     stage: [lines.box, below.stage],
     keys: [["← →", "previous and next change"], ...(below.keys ?? [])],
-    matcher: (query) => matcher(query, ["before", "after", "change", "reason"].map((key) => listing[key])),
+    matcher: (query) =>
+      matcher(
+        query,
+        ["before", "after", "change", "reason"].map((key) => listing[key]),
+      ),
     describe,
-    overview: () => ({ title: counted(changes.length, "change"), facts: [...tally, ["a line", "click it for the reason and its buffer"]] }),
+    overview: () => ({
+      title: counted(changes.length, "change"),
+      facts: [...tally, ["a line", "click it for the reason and its buffer"]],
+    }),
     step: (row, dx, dy) => (dx ? nextChange(row, dx) : (row ?? -1) + dy),
     reveal: (row) => buffersOf(row).forEach((buffer) => below.reveal?.(buffer)),
     searchChanged: lines.refold,

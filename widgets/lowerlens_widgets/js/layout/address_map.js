@@ -55,7 +55,8 @@ export function addressMap({ regions, sides, moves }, ui, viewport) {
       const isChosen = ui.selected.has(before) || ui.selected.has(after);
       if (from[1] < drawnTo + 1 && !isChosen && !moves.notable[at]) return;
       drawnTo = from[1];
-      const colour = regions.duplicateOf[before] >= 0 && moves.notable[at] ? pen.theme.alarm : pen.theme.fill(regions.fill[before]);
+      const colour =
+        regions.duplicateOf[before] >= 0 && moves.notable[at] ? pen.theme.alarm : pen.theme.fill(regions.fill[before]);
       pen.alpha(isChosen ? 0.9 : (moves.notable[at] ? 0.5 : 0.22) * ui.alphaOf(before));
       pen.fill(ribbon(...from, bands[0].top + BAND, ...extent(after), bands[1].top), colour);
     });
@@ -76,7 +77,9 @@ export function addressMap({ regions, sides, moves }, ui, viewport) {
     viewport,
     draw(pen) {
       viewport.place(0, pen.width);
-      const caption = moves ? `Before: ${formatBytes(sides[0].size)}` : "In file order: stretched so that every part shows, and beneath it to scale";
+      const caption = moves
+        ? `Before: ${formatBytes(sides[0].size)}`
+        : "In file order: stretched so that every part shows, and beneath it to scale";
       pen.text(caption, 0, 7, pen.width, pen.theme.muted);
       if (moves) pen.text(`After: ${formatBytes(sides[1].size)}`, 0, bottom + AXIS + 9, pen.width, pen.theme.muted);
       (moves ? drawMoves : drawOverview)(pen);

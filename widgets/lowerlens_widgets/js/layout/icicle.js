@@ -11,7 +11,11 @@ export function icicleLevels(rows, size, keys) {
   let parents = [{ rows, start: 0 }];
   return keys.map((keyOf) => {
     parents = parents.flatMap((parent) => {
-      const sized = ([label, members]) => ({ label, rows: members, size: members.reduce((sum, row) => sum + size[row], 0) });
+      const sized = ([label, members]) => ({
+        label,
+        rows: members,
+        size: members.reduce((sum, row) => sum + size[row], 0),
+      });
       const nodes = [...groupRows(parent.rows, keyOf)].map(sized).sort((one, other) => other.size - one.size);
       nodes.forEach((node, at) => (node.start = at ? nodes[at - 1].start + nodes[at - 1].size : parent.start));
       return nodes;
@@ -37,7 +41,8 @@ export function icicle(regions, total, ui, viewport, currentLevels) {
     }
     pen.alpha(1);
     const isChosen = ({ rows }) => rows.length === ui.selected.size && rows.every((row) => ui.selected.has(row));
-    for (const node of ui.selected.size ? nodes.filter(isChosen) : []) outlineSelected(pen, ...extent(node), top, LEVEL - 1);
+    for (const node of ui.selected.size ? nodes.filter(isChosen) : [])
+      outlineSelected(pen, ...extent(node), top, LEVEL - 1);
   }
 
   const isDrilled = () => viewport.span < total;

@@ -15,14 +15,23 @@ export function findSections(regions, first, end, most = MOST_SECTIONS) {
   }
   while (sections.length > most) {
     // The first is the header, which stays by itself. Each round merges the smaller pairs.
-    const pairs = sections.slice(1, -1).map((each, at) => each.size + sections[at + 2].size).sort((a, b) => a - b);
+    const pairs = sections
+      .slice(1, -1)
+      .map((each, at) => each.size + sections[at + 2].size)
+      .sort((a, b) => a - b);
     const limit = pairs[(sections.length - most - 1) >> 1];
     const merged = [sections[0]];
     for (let at = 1; at < sections.length; at++) {
       const [one, other] = [sections[at], sections[at + 1]];
       if (!other || one.size + other.size > limit) merged.push(one);
       else {
-        merged.push({ ...(one.size > other.size ? one : other), first: one.first, end: other.end, size: one.size + other.size, mixed: true });
+        merged.push({
+          ...(one.size > other.size ? one : other),
+          first: one.first,
+          end: other.end,
+          size: one.size + other.size,
+          mixed: true,
+        });
         at++;
       }
     }

@@ -34,7 +34,10 @@ export const render = renderer((data, ui) => {
     const share = ["size", `${exactBytes(sum(rows))}, ${formatShare(sum(rows), side.size)} of the file`];
     if (rows.length > 1) {
       const shared = (column) => (rows.every((each) => column.codes[each] === column.codes[row]) ? column.at(row) : "");
-      return { title: counted(rows.length, "region"), facts: [share, ["category", shared(category)], ...GROUPINGS.map((key) => [key, shared(regions[key])])] };
+      return {
+        title: counted(rows.length, "region"),
+        facts: [share, ["category", shared(category)], ...GROUPINGS.map((key) => [key, shared(regions[key])])],
+      };
     }
     const original = regions.duplicateOf[row];
     return {
@@ -42,33 +45,49 @@ export const render = renderer((data, ui) => {
       facts: [
         share,
         ["copy of", original >= 0 && `${name.at(original)} at byte ${formatCount(offset[original])}`],
-        ["change", regions.change?.at(row)],
+        ["change", regions.change?.at(row) && `${regions.change.at(row)}: ${regions.reason.at(row)}`],
         ["category", category.at(row)],
-        ["place", `byte ${formatCount(offset[row])}${regions.segment[row] >= 0 ? `, segment ${regions.segment[row]}` : ""}`],
+        [
+          "place",
+          `byte ${formatCount(offset[row])}${regions.segment[row] >= 0 ? `, segment ${regions.segment[row]}` : ""}`,
+        ],
         ["tensor", regions.tensor.at(row)],
         ["used by", regions.op.at(row) || regions.backend.at(row)],
         ["owners", regions.owners.at(row)],
       ],
-      extra: () => regions.hex.at(row) && element("div.ll-hex", {}, hexLines(regions.hex.at(row), offset[row]).join("\n")),
+      extra: () =>
+        regions.hex.at(row) && element("div.ll-hex", {}, hexLines(regions.hex.at(row), offset[row]).join("\n")),
     };
   }
 
   function overview() {
-    const byCategory = [...groupRows(range(count), (row) => category.at(row))].sort((one, other) => sum(other[1]) - sum(one[1]));
+    const byCategory = [...groupRows(range(count), (row) => category.at(row))].sort(
+      (one, other) => sum(other[1]) - sum(one[1]),
+    );
     const amount = (rows) =>
       moves
         ? sides.map((side) => formatBytes(sum(rows.filter((row) => sideOf(row) === side)))).join(" → ")
         : `${formatBytes(sum(rows))}, ${formatShare(sum(rows), total)}`;
-    return { title: moves ? "Before and after" : `The whole file: ${exactBytes(total)}`, facts: byCategory.map(([label, rows]) => [label, amount(rows)]) };
+    return {
+      title: moves ? "Before and after" : `The whole file: ${exactBytes(total)}`,
+      facts: byCategory.map(([label, rows]) => [label, amount(rows)]),
+    };
   }
 
   const text = (title, column, width) => ({ title, value: (row) => column.at(row), width });
   return {
     count,
     tools: moves ? [] : [menu("Group by", GROUPINGS, 0, regroup)],
-    stage: [ui.panel(addressMap(data, ui, addresses)), !moves && ui.panel(icicle(regions, total, ui, sizes, () => levels))],
-    legend: () => [...data.legend, ...(regions.duplicateOf.some((row) => row >= 0) ? [{ label: "stored twice", mark: "hatched" }] : [])],
-    matcher: (query) => matcher(query, [name, category, regions.owners, regions.tensor, ...GROUPINGS.map((key) => regions[key])]),
+    stage: [
+      ui.panel(addressMap(data, ui, addresses)),
+      !moves && ui.panel(icicle(regions, total, ui, sizes, () => levels)),
+    ],
+    legend: () => [
+      ...data.legend,
+      ...(regions.duplicateOf.some((row) => row >= 0) ? [{ label: "stored twice", mark: "hatched" }] : []),
+    ],
+    matcher: (query) =>
+      matcher(query, [name, category, regions.owners, regions.tensor, ...GROUPINGS.map((key) => regions[key])]),
     describe,
     overview,
     reveal: (row) => addresses.reveal(offset[row], offset[row] + size[row]),
@@ -76,7 +95,8 @@ export const render = renderer((data, ui) => {
     reset: () => [addresses, sizes].forEach((viewport) => viewport.reset()),
     table: {
       rows: () => rowsWhere(sides[0].end, ui.isMatch ?? (() => true)),
-      caption: (rows) => `${counted(rows.length, "region")}${moves ? " before the rewrite" : ""}, ${formatBytes(sum(rows))}`,
+      caption: (rows) =>
+        `${counted(rows.length, "region")}${moves ? " before the rewrite" : ""}, ${formatBytes(sum(rows))}`,
       sortBy: 3,
       columns: [
         { ...text("Region", name, "minmax(110px, 1.6fr)"), fill: (row) => regions.fill[row] },

@@ -1,6 +1,6 @@
 // Generated code beside the graph. A step and its lines select each other.
 import { element } from "../shared/dom.js";
-import { ROW_HEIGHT, createList } from "../shared/list.js";
+import { createList, ROW_HEIGHT } from "../shared/list.js";
 
 export function createCodePane({ text, step }, ui, height) {
   const line = (at) =>
@@ -18,7 +18,8 @@ export function createCodePane({ text, step }, ui, height) {
     // A step has lines in several functions; those nearest to what is in sight are meant.
     const here = list.box.scrollTop / ROW_HEIGHT;
     const lines = [...step.keys()].filter((at) => ui.selected.has(step[at]));
-    if (lines.length) list.scrollTo(lines.reduce((best, at) => (Math.abs(at - here) < Math.abs(best - here) ? at : best)));
+    if (lines.length)
+      list.scrollTo(lines.reduce((best, at) => (Math.abs(at - here) < Math.abs(best - here) ? at : best)));
   }
   return { box: list.box, showSelection };
 }

@@ -1,12 +1,16 @@
 // The graph in its own coordinates, drawn with any pen: the canvas's, or the one that writes SVG.
 import { formatCount } from "../shared/units.js";
-import { BOX, ROW, arrowHead, edgePoints, roundedPath } from "./geometry.js";
+import { arrowHead, BOX, edgePoints, ROW, roundedPath } from "./geometry.js";
 import { EDGE_KINDS } from "./state.js";
 
 const DASHES = { data: [], control: [2, 3], reuse: [5, 3], race: [] };
 const [UNTRACED, LEAST_NOTES] = [0.35, 90];
 
-export const boxOf = ({ layout, visible }, row) => ({ left: layout.x[row], right: layout.x[row] + layout.boxWidth, y: (visible.place[row] + 0.5) * ROW });
+export const boxOf = ({ layout, visible }, row) => ({
+  left: layout.x[row],
+  right: layout.x[row] + layout.boxWidth,
+  y: (visible.place[row] + 0.5) * ROW,
+});
 
 function bottomOf({ visible }, end) {
   while (visible.place[end - 1] < 0) end--;
@@ -18,7 +22,11 @@ function drawBands(pen, state, { top, bottom, width }) {
   const { bands } = layout;
   bands.first.forEach((first, band) => {
     if (visible.place[first] < 0 || visible.place[first] * ROW > bottom) return;
-    const [upper, lower, inset] = [visible.place[first] * ROW + 1, bottomOf(state, bands.end[band]) - 1, 2 + 4 * bands.depth[band]];
+    const [upper, lower, inset] = [
+      visible.place[first] * ROW + 1,
+      bottomOf(state, bands.end[band]) - 1,
+      2 + 4 * bands.depth[band],
+    ];
     if (lower < top) return;
     const [from, to] = [Math.max(upper, top - ROW), Math.min(lower, bottom + ROW)];
     const count = bands.count[band];
@@ -29,7 +37,15 @@ function drawBands(pen, state, { top, bottom, width }) {
     pen.outline(inset, from, width - 2 * inset, to - from, colour, 1, 7);
     pen.alpha(1);
     // The count stays in sight for as long as its band does.
-    if (count) pen.text(`× ${formatCount(count)}`, width - inset - 8, Math.min(Math.max(upper, top), lower - ROW) + ROW / 2, 60, colour, "right");
+    if (count)
+      pen.text(
+        `× ${formatCount(count)}`,
+        width - inset - 8,
+        Math.min(Math.max(upper, top), lower - ROW) + ROW / 2,
+        60,
+        colour,
+        "right",
+      );
   });
 }
 
@@ -41,7 +57,14 @@ function drawEdges(pen, state, { top, bottom }) {
     const [from, to] = [visible.place[source[edge]], visible.place[target[edge]]];
     if (from < 0 || to < 0 || from * ROW > bottom || (to + 1) * ROW < top || !state.isShown(edge)) continue;
     const name = EDGE_KINDS[kind[edge]];
-    const emphasis = name === "race" ? "alarm" : traced?.edges.has(edge) ? "ink" : settings.chain && onChain[edge] ? "accent" : "muted";
+    const emphasis =
+      name === "race"
+        ? "alarm"
+        : traced?.edges.has(edge)
+          ? "ink"
+          : settings.chain && onChain[edge]
+            ? "accent"
+            : "muted";
     const isStub = far[edge] && emphasis === "muted";
     if (isStub && (from + 1) * ROW < top && to * ROW > bottom) continue;
     const points = edgePoints(boxOf(state, source[edge]), boxOf(state, target[edge]), x[edge]);
@@ -50,7 +73,10 @@ function drawEdges(pen, state, { top, bottom }) {
     const { lines, heads } = strokes.get(key);
     // An edge with no rail of its own shows only its two ends, until it is traced.
     if (isStub) lines.add(`M${points[0]}L${points[1]}v5`).add(`M${points.at(-1)}L${points.at(-2)}v-5`);
-    else lines.add(roundedPath(points.map(([across, down]) => [across, Math.min(Math.max(down, top - ROW), bottom + ROW)])));
+    else
+      lines.add(
+        roundedPath(points.map(([across, down]) => [across, Math.min(Math.max(down, top - ROW), bottom + ROW)])),
+      );
     heads.add(arrowHead(points));
   }
   for (const key of [...strokes.keys()].sort()) {
@@ -69,15 +95,23 @@ function drawStep(pen, steps, state, ui, row, { width, labelled }) {
   pen.rect(left, y - BOX / 2, layout.boxWidth, BOX, pen.theme.paper, 5);
   pen.alpha(Math.min(ui.alphaOf(step), traced && !traced.rows.has(row) ? UNTRACED : 1));
   pen.rect(left, y - BOX / 2, layout.boxWidth, BOX, pen.theme.fill(fill), 5);
-  const outline = state.chosen.has(row) ? "ink" : steps.races[step] ? "alarm" : settings.chain && steps.onChain[step] ? "accent" : null;
+  const outline = state.chosen.has(row)
+    ? "ink"
+    : steps.races[step]
+      ? "alarm"
+      : settings.chain && steps.onChain[step]
+        ? "accent"
+        : null;
   if (outline) pen.outline(left, y - BOX / 2, layout.boxWidth, BOX, pen.theme[outline], 2, 5);
   if (!labelled) return;
   const inside = layout.end[row] - row - 1;
-  const name = inside ? `${state.collapsed.has(step) ? "▸" : "▾"} ${steps.name.at(step)} (${formatCount(inside)})` : steps.name.at(step);
+  const name = inside
+    ? `${state.collapsed.has(step) ? "▸" : "▾"} ${steps.name.at(step)} (${formatCount(inside)})`
+    : steps.name.at(step);
   pen.text(name, left + 8, y, layout.boxWidth - 14, fill < 0 ? pen.theme.ink : pen.theme.onFill);
   pen.text(formatCount(step), layout.numberX, y, 50, pen.theme.muted, "right");
-  const room = width - layout.width - 60;
-  if (room > LEAST_NOTES) pen.text(steps.note.at(step), layout.width + 4, y, room, pen.theme.muted);
+  const room = width - state.width - (layout.bands.count.some(Boolean) ? 60 : 20);
+  if (room > LEAST_NOTES) pen.text(steps.note.at(step), state.width + 4, y, room, pen.theme.muted);
 }
 
 /** `window` has the `top`, `bottom` and `width` in sight, and whether text is large enough to be `labelled`. */
@@ -86,7 +120,8 @@ export function drawGraph(pen, steps, state, ui, window) {
   drawEdges(pen, state, window);
   const { rows } = state.visible;
   const last = Math.min(Math.ceil(window.bottom / ROW), rows.length);
-  for (let at = Math.max(Math.floor(window.top / ROW), 0); at < last; at++) drawStep(pen, steps, state, ui, rows[at], window);
+  for (let at = Math.max(Math.floor(window.top / ROW), 0); at < last; at++)
+    drawStep(pen, steps, state, ui, rows[at], window);
   pen.alpha(1);
 }
 

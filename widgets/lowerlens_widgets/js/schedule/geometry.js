@@ -18,8 +18,18 @@ export function visibleRows(ends, isCollapsed) {
 export function edgePoints(source, target, x) {
   const isUnder = ({ left, right }) => x > left && x < right;
   const side = ({ left, right }) => (x < left ? left : right);
-  const leaving = isUnder(source) ? [[x, source.y + BOX / 2]] : [[side(source), source.y + PORT], [x, source.y + PORT]];
-  const arriving = isUnder(target) ? [[x, target.y - BOX / 2]] : [[x, target.y - PORT], [side(target), target.y - PORT]];
+  const leaving = isUnder(source)
+    ? [[x, source.y + BOX / 2]]
+    : [
+        [side(source), source.y + PORT],
+        [x, source.y + PORT],
+      ];
+  const arriving = isUnder(target)
+    ? [[x, target.y - BOX / 2]]
+    : [
+        [x, target.y - PORT],
+        [side(target), target.y - PORT],
+      ];
   return [...leaving, ...arriving];
 }
 
@@ -29,7 +39,8 @@ const toward = ([x, y], [toX, toY], most) => {
 };
 
 export function roundedPath(points) {
-  const corner = (point, at) => `L${toward(point, points[at], CORNER)}Q${point} ${toward(point, points[at + 2], CORNER)}`;
+  const corner = (point, at) =>
+    `L${toward(point, points[at], CORNER)}Q${point} ${toward(point, points[at + 2], CORNER)}`;
   return `M${points[0]}${points.slice(1, -1).map(corner).join("")}L${points.at(-1)}`;
 }
 

@@ -7,17 +7,18 @@ import { BOX, ROW } from "./geometry.js";
 const [MOST_HEIGHT, TITLES, NOTES] = [544, 24, 420];
 const [LEAST_SCALE, LEGIBLE_SCALE, MOST_SCALE] = [0.1, 0.82, 2];
 
-export function createGraph(steps, ui, state) {
+export function createGraph(steps, ui, state, leastRows) {
   const [across, down] = [new Viewport(0, 1), new Viewport(0, 1)];
   const titles = () => (state.layout.lanes.length > 1 ? TITLES : 0);
   const fullHeight = () => state.visible.rows.length * ROW;
-  const height = Math.min(MOST_HEIGHT, titles() + Math.max(steps.name.length, 3) * ROW);
-  let [scale, width, measure] = [null, 1, null];
+  // Collapsing a box leaves the canvas as it is, so that nothing jumps under the pointer.
+  const fittingHeight = () => Math.min(MOST_HEIGHT, titles() + Math.max(state.layout.step.length, leastRows) * ROW);
+  let [scale, width, height, measure] = [null, 1, fittingHeight(), null];
 
   /** Sizes both viewports for the scale, with the given point of the graph at the top left. */
   function moveTo(left, top) {
     const spans = [width / scale, (height - titles()) / scale];
-    across.setBounds(0, Math.max(state.layout.width, spans[0]));
+    across.setBounds(0, Math.max(state.width, spans[0]));
     down.setBounds(0, Math.max(fullHeight(), spans[1]));
     across.place(0, width);
     down.place(titles(), height);
@@ -43,10 +44,12 @@ export function createGraph(steps, ui, state) {
 
   const picture = {
     label: "Schedule graph",
-    height,
+    get height() {
+      return fittingHeight();
+    },
     draw(pen) {
-      [width, measure] = [pen.width, pen.measure];
-      scale ??= Math.min(Math.max(width / state.layout.width, LEGIBLE_SCALE), 1);
+      ({ width, height, measure } = pen);
+      scale ??= Math.min(Math.max(width / state.width, LEGIBLE_SCALE), 1);
       moveTo(across.low, down.low);
       if (pending !== null) reveal(pending);
       pending = null;
@@ -79,11 +82,20 @@ export function createGraph(steps, ui, state) {
   const centreOn = ({ y }) => moveTo(across.low, (y / height) * down.max - down.span / 2);
   const minimap = {
     label: "Minimap",
-    height,
+    get height() {
+      return fittingHeight();
+    },
     draw(pen) {
       const { layout, visible } = state;
-      const [perRow, perX] = [(height * ROW) / down.max, (pen.width - 8) / layout.width];
-      const mark = (at, colour) => pen.rect(4 + layout.x[visible.rows[at]] * perX, at * perRow, layout.boxWidth * perX, Math.max(0.7 * perRow, 1), colour);
+      const [perRow, perX] = [(height * ROW) / down.max, (pen.width - 8) / state.width];
+      const mark = (at, colour) =>
+        pen.rect(
+          4 + layout.x[visible.rows[at]] * perX,
+          at * perRow,
+          layout.boxWidth * perX,
+          Math.max(0.7 * perRow, 1),
+          colour,
+        );
       pen.rect(0, 0, pen.width, height, pen.theme.wash);
       for (let at = 0; at < visible.rows.length; at += Math.max(Math.floor(1 / perRow), 1)) {
         const step = layout.step[visible.rows[at]];
@@ -92,14 +104,22 @@ export function createGraph(steps, ui, state) {
       }
       pen.alpha(1);
       for (const row of state.chosen) if (visible.place[row] >= 0) mark(visible.place[row], pen.theme.ink);
-      pen.outline(1, (height * down.low) / down.max + 1, pen.width - 2, Math.max((height * down.span) / down.max - 2, 3), pen.theme.accent, 1.5, 2);
+      pen.outline(
+        1,
+        (height * down.low) / down.max + 1,
+        pen.width - 2,
+        Math.max((height * down.span) / down.max - 2, 3),
+        pen.theme.accent,
+        1.5,
+        2,
+      );
     },
     drag: centreOn,
     pick: (point) => ({ act: () => centreOn(point) }),
   };
 
   function toSvg() {
-    const window = { top: 0, bottom: fullHeight(), width: state.layout.width + NOTES, labelled: true };
+    const window = { top: 0, bottom: fullHeight(), width: state.width + NOTES, labelled: true };
     const pen = new SvgPen(ui.theme, measure, window.width, window.bottom + titles());
     drawGraph(pen, steps, state, ui, window);
     if (titles()) drawLaneTitles(pen, state.layout.lanes, (x) => x, window.bottom + 8);
@@ -110,5 +130,5 @@ export function createGraph(steps, ui, state) {
     scale = null;
     [across, down].forEach((viewport) => viewport.show(0, viewport.span));
   }
-  return { picture, minimap, zoom, reveal, reset, toSvg, hasMinimap: steps.name.length * ROW > MOST_HEIGHT };
+  return { picture, minimap, zoom, reveal, reset, toSvg, needsMinimap: () => fittingHeight() === MOST_HEIGHT };
 }

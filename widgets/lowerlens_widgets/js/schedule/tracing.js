@@ -3,7 +3,10 @@ import { groupRows, range } from "../shared/columns.js";
 /** A function from some rows and a number of hops to the rows and edges that far upstream and downstream. */
 export function tracer({ source, target }) {
   const all = range(source.length);
-  const directions = [[groupRows(all, (edge) => target[edge]), source], [groupRows(all, (edge) => source[edge]), target]];
+  const directions = [
+    [groupRows(all, (edge) => target[edge]), source],
+    [groupRows(all, (edge) => source[edge]), target],
+  ];
   return (from, hops, isFollowed) => {
     const [rows, edges] = [new Set(from), new Set()];
     for (const [edgesAt, farEnd] of directions) {

@@ -3,11 +3,11 @@ import { bisect, largest, range, rowsWhere } from "../shared/columns.js";
 import { download, element } from "../shared/dom.js";
 import { matcher } from "../shared/search.js";
 import { renderer } from "../shared/shell.js";
-import { button, menu, toggle } from "../shared/tools.js";
+import { button, labelled, menu, toggle } from "../shared/tools.js";
 import { counted, formatBytes, formatCount, formatNs } from "../shared/units.js";
 import { createCodePane } from "./code_pane.js";
 import { createGraph } from "./graph.js";
-import { EDGE_KINDS, createState } from "./state.js";
+import { createState, EDGE_KINDS } from "./state.js";
 
 const HOPS = [1, 2, 3, 5, Infinity];
 const EDGE_MARKS = { data: "line", control: "dotted", reuse: "dashed", race: "alarm" };
@@ -15,20 +15,25 @@ const MOST_BUFFERS = 8;
 
 function buffersOf(accesses, step, isWrite) {
   const first = bisect(0, accesses.step.length, (at) => accesses.step[at] >= step);
-  const rows = range(bisect(first, accesses.step.length, (at) => accesses.step[at] > step) - first).map((at) => first + at);
+  const rows = range(bisect(first, accesses.step.length, (at) => accesses.step[at] > step) - first).map(
+    (at) => first + at,
+  );
   const text = (row) => {
     const place = Number.isNaN(accesses.offset[row]) ? "" : ` at ${formatCount(accesses.offset[row])}`;
     return `${accesses.buffer.at(row)}${place}${Number.isNaN(accesses.size[row]) ? "" : `, ${formatBytes(accesses.size[row])}`}`;
   };
   const lines = [...new Set(rows.filter((row) => accesses.isWrite[row] === Number(isWrite)).map(text))];
-  return lines.slice(0, MOST_BUFFERS).join("\n") + (lines.length > MOST_BUFFERS ? `\nand ${lines.length - MOST_BUFFERS} more` : "");
+  return (
+    lines.slice(0, MOST_BUFFERS).join("\n") +
+    (lines.length > MOST_BUFFERS ? `\nand ${lines.length - MOST_BUFFERS} more` : "")
+  );
 }
 
 export const render = renderer((data, ui) => {
   const { steps, layouts, colourings } = data;
   const count = steps.name.length;
   const state = createState(data, ui);
-  const graph = createGraph(steps, ui, state);
+  const graph = createGraph(steps, ui, state, data.code ? 11 : 3);
   const code = data.code && createCodePane(data.code, ui, graph.picture.height);
   const kinds = EDGE_KINDS.filter((_, kind) => layouts.some(({ edges }) => edges.kind.includes(kind)));
   const isTimed = steps.duration.some(Number.isFinite);
@@ -37,6 +42,7 @@ export const render = renderer((data, ui) => {
   const change = (key) => (value) => {
     state.settings[key] = value;
     state.rearrange();
+    minimap.hidden = !graph.needsMinimap();
     ui.refresh();
   };
   const setting = (label, key) => toggle(label, state.settings[key], change(key));
@@ -48,7 +54,8 @@ export const render = renderer((data, ui) => {
 
   function describe(rows) {
     const step = rows[0];
-    if (rows.length > 1) return { title: counted(rows.length, "step"), facts: [["first", `${step} ${steps.name.at(step)}`]] };
+    if (rows.length > 1)
+      return { title: counted(rows.length, "step"), facts: [["first", `${step} ${steps.name.at(step)}`]] };
     const shownAs = state.layout.step[state.layout.rowOf[step]];
     return {
       title: `${formatCount(step)}  ${steps.name.at(step)}`,
@@ -57,7 +64,11 @@ export const render = renderer((data, ui) => {
         ["takes", formatNs(steps.duration[step])],
         ["result", steps.detail.at(step)],
         ["scope", steps.scope.at(step)],
-        ["runs", steps.repeat[step] !== 1 && (Number.isNaN(steps.repeat[step]) ? "in a loop of unknown length" : counted(steps.repeat[step], "time"))],
+        [
+          "runs",
+          steps.repeat[step] !== 1 &&
+            (Number.isNaN(steps.repeat[step]) ? "in a loop of unknown length" : counted(steps.repeat[step], "time")),
+        ],
         ["folded into", shownAs !== undefined && shownAs !== step && `step ${formatCount(shownAs)}`],
         ["reads", buffersOf(data.accesses, step, false)],
         ["writes", buffersOf(data.accesses, step, true)],
@@ -69,34 +80,64 @@ export const render = renderer((data, ui) => {
     const { layout, visible } = state;
     const row = layout.rowOf[from] ?? -1;
     if (dy || row < 0) return layout.step[visible.rows[row < 0 ? 0 : visible.place[row] + dy]];
-    const [near, farEnd] = dx > 0 ? [layout.edges.source, layout.edges.target] : [layout.edges.target, layout.edges.source];
-    const ends = rowsWhere(near.length, (edge) => near[edge] === row && state.isShown(edge)).map((edge) => farEnd[edge]);
+    const [near, farEnd] =
+      dx > 0 ? [layout.edges.source, layout.edges.target] : [layout.edges.target, layout.edges.source];
+    const ends = rowsWhere(near.length, (edge) => near[edge] === row && state.isShown(edge)).map(
+      (edge) => farEnd[edge],
+    );
     return layout.step[ends.sort((one, other) => dx * (one - other))[0]];
   }
 
   // The minimap is drawn after the graph, whose viewport it shows.
-  const [canvas, minimap] = [ui.panel(graph.picture), graph.hasMinimap && ui.panel(graph.minimap)];
+  const [canvas, minimap] = [
+    ui.panel(graph.picture),
+    element("div.ll-minimap", { hidden: !graph.needsMinimap() }, ui.panel(graph.minimap)),
+  ];
   return {
     count,
     tools: [
-      kinds.length > 1 && element("span.ll-tool", {}, element("span", {}, "Edges"), kinds.filter((kind) => kind !== "race").map((kind) => setting(kind, kind))),
+      kinds.length > 1 &&
+        labelled(
+          "Edges",
+          kinds.filter((kind) => kind !== "race").map((kind) => setting(kind, kind)),
+        ),
       setting("longest chain", "chain"),
       isChoice("folded") && setting("fold repeats", "folded"),
       isChoice("bookkeeping") && setting("bookkeeping", "bookkeeping"),
-      menu("Hops", HOPS.map((hops) => (hops === Infinity ? "all" : String(hops))), HOPS.indexOf(state.settings.hops), (at) => change("hops")(HOPS[at])),
-      menu("Colour by", colourings.map(({ name }) => name), 0, recolour),
+      menu(
+        "Hops",
+        HOPS.map((hops) => (hops === Infinity ? "all" : String(hops))),
+        HOPS.indexOf(state.settings.hops),
+        (at) => change("hops")(HOPS[at]),
+      ),
+      menu(
+        "Colour by",
+        colourings.map(({ name }) => name),
+        0,
+        recolour,
+      ),
       button("SVG", "Save the graph as SVG", () => download("schedule.svg", "image/svg+xml", graph.toSvg())),
     ],
-    stage: [element("div.ll-beside", {}, canvas, minimap && element("div.ll-minimap", {}, minimap), code?.box)],
-    keys: [["← →", "to a producer or a consumer"], ["Click ▾", "collapse a loop, branch or async region"]],
+    stage: [element("div.ll-beside", {}, canvas, minimap, code?.box)],
+    keys: [
+      ["← →", "to a producer or a consumer"],
+      ["Click ▾", "collapse a loop, branch or async region"],
+    ],
     legend: () => [
       ...state.colouring.legend,
       ...kinds.filter((kind) => state.settings[kind]).map((kind) => ({ label: kind, mark: EDGE_MARKS[kind] })),
       ...(state.settings.chain ? [{ label: "longest chain", mark: "chain" }] : []),
     ],
-    matcher: (query) => matcher(query, ["name", "kind", "op", "detail", "scope", "lane"].map((key) => steps[key])),
+    matcher: (query) =>
+      matcher(
+        query,
+        ["name", "kind", "op", "detail", "scope", "lane"].map((key) => steps[key]),
+      ),
     describe,
-    overview: () => ({ title: "The whole schedule", facts: [...data.overview, ["a step", "click it for its buffers, producers and consumers"]] }),
+    overview: () => ({
+      title: "The whole schedule",
+      facts: [...data.overview, ["a step", "click it for its buffers, producers and consumers"]],
+    }),
     step,
     reveal(chosen) {
       const row = state.uncover(chosen);
@@ -121,8 +162,19 @@ export const render = renderer((data, ui) => {
         { title: "Name", value: (row) => steps.name.at(row), fill: (row) => state.colouring.fill[row] },
         { title: "Result", value: (row) => steps.detail.at(row) },
         isTimed
-          ? { title: "Time", value: (row) => steps.duration[row], format: formatNs, bar: (row) => steps.duration[row] / longest || 0 }
-          : { title: "Touches", value: (row) => steps.bytes[row], format: formatBytes, bar: (row) => steps.bytes[row] / mostBytes || 0, width: "90px" },
+          ? {
+              title: "Time",
+              value: (row) => steps.duration[row],
+              format: formatNs,
+              bar: (row) => steps.duration[row] / longest || 0,
+            }
+          : {
+              title: "Touches",
+              value: (row) => steps.bytes[row],
+              format: formatBytes,
+              bar: (row) => steps.bytes[row] / mostBytes || 0,
+              width: "90px",
+            },
       ],
     },
   };

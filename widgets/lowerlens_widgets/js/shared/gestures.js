@@ -29,7 +29,12 @@ export function listen(canvas, on) {
     if (!press.moved) return;
     pointers.set(event.pointerId, point);
     on.leave();
-    if (pointers.size > 1) pinch(before, point, [...pointers.values()].find((other) => other !== point));
+    if (pointers.size > 1)
+      pinch(
+        before,
+        point,
+        [...pointers.values()].find((other) => other !== point),
+      );
     else on.drag({ ...point, dx: point.x - before.x, dy: point.y - before.y }, press);
   });
   canvas.addEventListener("pointerup", (event) => {

@@ -12,10 +12,12 @@ import { Pen } from "./pen.js";
 export function createPanel(ui, picture) {
   const canvas = element("canvas.ll-canvas", { role: "img", "aria-label": picture.label });
   const pen = new Pen(canvas.getContext("2d"));
-  const redrawing = (act) => (...given) => {
-    act(...given);
-    ui.redraw();
-  };
+  const redrawing =
+    (act) =>
+    (...given) => {
+      act(...given);
+      ui.redraw();
+    };
   listen(canvas, {
     hover(point, event) {
       const hit = picture.pick?.(point);

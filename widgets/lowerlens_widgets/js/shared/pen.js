@@ -83,7 +83,11 @@ export function drawBox(pen, left, right, top, height, fill, ...lines) {
   const [from, to] = [Math.max(left, 0) + 5, Math.min(right, pen.width) - 4];
   const shown = lines.filter(Boolean).slice(0, Math.max(Math.floor(height / 16), 1));
   const colour = fill < 0 ? pen.theme.ink : pen.theme.onFill;
-  shown.forEach((line, at) => pen.text(line, from, top + height / 2 + 15 * (at - (shown.length - 1) / 2), to - from, colour));
+  shown.forEach((line, at) => {
+    // Later lines are amounts, which are of no use once cut.
+    if (at && pen.measure(line) > to - from) return;
+    pen.text(line, from, top + height / 2 + 15 * (at - (shown.length - 1) / 2), to - from, colour);
+  });
 }
 
 /** A band that joins [left, right] at `top` with [toLeft, toRight] at `bottom`. */

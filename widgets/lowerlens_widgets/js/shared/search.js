@@ -3,6 +3,8 @@ export function matcher(query, columns) {
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
   if (!words.length) return null;
   // Each distinct text is searched once, however many rows have it.
-  const hits = words.map((word) => columns.map(({ values }) => values.map((text) => text.toLowerCase().includes(word))));
+  const hits = words.map((word) =>
+    columns.map(({ values }) => values.map((text) => text.toLowerCase().includes(word))),
+  );
   return (row) => hits.every((perColumn) => perColumn.some((hit, column) => hit[columns[column].codes[row]]));
 }

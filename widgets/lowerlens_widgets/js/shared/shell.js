@@ -18,32 +18,37 @@ const DIMMED = 0.22;
  * and `overview()`, and may return `legend()`, `reveal(row)`, `step(row, dx, dy)`, `zoom(factor)`, `reset()`,
  * `selectionChanged()`, `searchChanged()`, `headline()` and `keys`.
  */
-export const renderer = (createView) => ({ model, el }) => {
-  // The first attribute keeps JupyterLab's shortcuts away, and the two classes keep MathJax away.
-  const root = element("div.ll-view.tex2jax_ignore.mathjax_ignore", { "data-lm-suppress-shortcuts": "true", tabIndex: 0 });
-  const alert = element("div.ll-alert", { role: "alert" });
-  const finished = new AbortController();
-  let shown = null;
-  el.append(root);
-  const listeners = {
-    "change:_scene": () => (shown = mount(root, alert, model, createView, shown?.memory)),
-    "change:selection": () => shown.adopt(),
-    "change:_error": () => {
-      fill(alert, model.get("_error"));
-      root.classList.remove("ll-busy");
-    },
+export const renderer =
+  (createView) =>
+  ({ model, el }) => {
+    // The first attribute keeps JupyterLab's shortcuts away, and the two classes keep MathJax away.
+    const root = element("div.ll-view.tex2jax_ignore.mathjax_ignore", {
+      "data-lm-suppress-shortcuts": "true",
+      tabIndex: 0,
+    });
+    const alert = element("div.ll-alert", { role: "alert" });
+    const finished = new AbortController();
+    let shown = null;
+    el.append(root);
+    const listeners = {
+      "change:_scene": () => (shown = mount(root, alert, model, createView, shown?.memory)),
+      "change:selection": () => shown.adopt(),
+      "change:_error": () => {
+        fill(alert, model.get("_error"));
+        root.classList.remove("ll-busy");
+      },
+    };
+    listeners["change:_scene"]();
+    for (const [event, listener] of Object.entries(listeners)) model.on(event, listener);
+    const resizes = new ResizeObserver(() => shown.redraw());
+    resizes.observe(root);
+    watchTheme(() => shown.retheme(), finished.signal);
+    return () => {
+      for (const [event, listener] of Object.entries(listeners)) model.off(event, listener);
+      resizes.disconnect();
+      finished.abort();
+    };
   };
-  listeners["change:_scene"]();
-  for (const [event, listener] of Object.entries(listeners)) model.on(event, listener);
-  const resizes = new ResizeObserver(() => shown.redraw());
-  resizes.observe(root);
-  watchTheme(() => shown.retheme(), finished.signal);
-  return () => {
-    for (const [event, listener] of Object.entries(listeners)) model.off(event, listener);
-    resizes.disconnect();
-    finished.abort();
-  };
-};
 
 /** `memory` is what a view keeps of its own settings when Python sends another scene. */
 function mount(root, alert, model, createView, memory = {}) {
@@ -64,7 +69,7 @@ function mount(root, alert, model, createView, memory = {}) {
       return panels.at(-1).canvas;
     },
     redraw() {
-      frame ||= requestAnimationFrame(draw);
+      if (!frame) frame = requestAnimationFrame(draw);
     },
     select(rows, reveal = false) {
       showSelection(rows, reveal);
@@ -74,7 +79,10 @@ function mount(root, alert, model, createView, memory = {}) {
     /** After a view has changed what it shows. */
     refresh() {
       fill(headline, view.headline?.() ?? scene.headline);
-      fill(legend, (view.legend?.() ?? []).map((entry) => legendEntry(ui.theme, entry)));
+      fill(
+        legend,
+        (view.legend?.() ?? []).map((entry) => legendEntry(ui.theme, entry)),
+      );
       table.refresh();
       showDetails();
       ui.redraw();
@@ -129,7 +137,10 @@ function mount(root, alert, model, createView, memory = {}) {
     search,
     nextMatch(by) {
       const from = current() ?? view.firstInSight?.() ?? -1;
-      const next = by > 0 ? (matches.find((row) => row > from) ?? matches[0]) : (matches.findLast((row) => row < from) ?? matches.at(-1));
+      const next =
+        by > 0
+          ? (matches.find((row) => row > from) ?? matches[0])
+          : (matches.findLast((row) => row < from) ?? matches.at(-1));
       if (next !== undefined) ui.select([next], true);
     },
     zoom(factor) {
@@ -162,9 +173,9 @@ function mount(root, alert, model, createView, memory = {}) {
   root.classList.remove("ll-busy");
   fill(
     root,
-    element("div.ll-name", {}, scene.name),
+    element("div.ll-top", {}, element("div.ll-name", {}, scene.name), toolbar.box),
     headline,
-    element("div.ll-toolbar", {}, scene.controls.map(control), ...view.tools, toolbar.box),
+    element("div.ll-toolbar", {}, scene.controls.map(control), ...view.tools),
     scene.call && copyable(scene.call),
     alert,
     ...view.stage,

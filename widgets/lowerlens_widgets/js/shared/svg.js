@@ -5,7 +5,14 @@ const NAMESPACE = "http://www.w3.org/2000/svg";
 /** A pen that builds an SVG document. Text goes in as text nodes, and the serializer escapes it. */
 export class SvgPen {
   constructor(theme, measure, width, height) {
-    Object.assign(this, { theme, measure, width, height, opacity: 1, root: document.createElementNS(NAMESPACE, "svg") });
+    Object.assign(this, {
+      theme,
+      measure,
+      width,
+      height,
+      opacity: 1,
+      root: document.createElementNS(NAMESPACE, "svg"),
+    });
     const attributes = { width, height, viewBox: `0 0 ${width} ${height}`, "font-family": theme.font, "font-size": 12 };
     for (const [key, value] of Object.entries(attributes)) this.root.setAttribute(key, value);
     this.rect(0, 0, width, height, theme.paper);
@@ -31,7 +38,13 @@ export class SvgPen {
   }
 
   stroke(d, stroke, thickness = 1, dashes = []) {
-    this.add("path", { d, stroke, fill: "none", "stroke-width": thickness, "stroke-dasharray": dashes.join(" ") || "none" });
+    this.add("path", {
+      d,
+      stroke,
+      fill: "none",
+      "stroke-width": thickness,
+      "stroke-dasharray": dashes.join(" ") || "none",
+    });
   }
 
   fill(d, fill) {

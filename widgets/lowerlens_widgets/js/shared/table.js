@@ -46,7 +46,11 @@ export function createTable(ui, table) {
       refresh();
     };
     const arrow = at === sortBy ? (descending ? " ↓" : " ↑") : "";
-    return element(column.format ? "button.ll-number" : "button", { onclick, title: column.title }, column.title + arrow);
+    return element(
+      column.format ? "button.ll-number" : "button",
+      { onclick, title: column.title },
+      column.title + arrow,
+    );
   }
 
   function refresh() {

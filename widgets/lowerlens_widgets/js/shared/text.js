@@ -1,5 +1,7 @@
-/** The text, shortened with an ellipsis to fit `width`; nothing where too little would be left to read. */
-export function fitText(text, width, measure) {
+/** The text, shortened to fit `width`: first by its namespace, then with an ellipsis, and at last to nothing. */
+export function fitText(whole, width, measure) {
+  if (measure(whole) <= width) return whole;
+  const text = whole.replace(/^\w+::/, "");
   if (measure(text) <= width) return text;
   let [low, high] = [0, Math.min(text.length, Math.ceil(width))];
   while (low < high) {

@@ -18,7 +18,10 @@ export function createToolbar(on, view) {
   const input = element("input.ll-search", { type: "search", placeholder: "Search  /", "aria-label": "Search" });
   input.addEventListener("input", () => on.search(input.value));
   const found = element("span.ll-found");
-  const keys = [...KEYS, ...(view.keys ?? [])].flatMap(([key, use]) => [element("dt", {}, key), element("dd", {}, use)]);
+  const keys = [...KEYS, ...(view.keys ?? [])].flatMap(([key, use]) => [
+    element("dt", {}, key),
+    element("dd", {}, use),
+  ]);
   const help = element("dl.ll-help", { hidden: true }, keys);
   const reset = () => {
     input.value = "";

@@ -1,7 +1,10 @@
 // The parts of a toolbar and of a legend.
 import { element } from "./dom.js";
 
-export const button = (text, title, onclick) => element("button.ll-button", { title, "aria-label": title, onclick }, text);
+export const button = (text, title, onclick) =>
+  element("button.ll-button", { title, "aria-label": title, onclick }, text);
+
+export const labelled = (label, ...tools) => element("span.ll-tool", {}, element("span", {}, label), ...tools);
 
 /** `changed` gets the position of the chosen label. */
 export function menu(label, labels, chosen, changed) {
@@ -16,12 +19,19 @@ export function toggle(label, checked, changed) {
 }
 
 export const stepper = (noun, step) =>
-  element("span.ll-group", {}, button("‹", `Previous ${noun}`, () => step(-1)), button("›", `Next ${noun}`, () => step(1)));
+  element(
+    "span.ll-group",
+    {},
+    button("‹", `Previous ${noun}`, () => step(-1)),
+    button("›", `Next ${noun}`, () => step(1)),
+  );
 
 /** A control whose choice is made in Python. Without a kernel it shows what was chosen. */
 export function kernelControl({ label, labels, chosen, steps }, enabled, choose) {
   const isSwitch = labels.join() === "off,on";
-  const parts = [isSwitch ? toggle(label, chosen === 1, (on) => choose(Number(on))) : menu(label, labels, chosen, choose)];
+  const parts = [
+    isSwitch ? toggle(label, chosen === 1, (on) => choose(Number(on))) : menu(label, labels, chosen, choose),
+  ];
   if (steps) parts.push(stepper(label.toLowerCase(), (by) => choose((chosen + by + labels.length) % labels.length)));
   const title = enabled ? "" : "Changing this needs a running kernel";
   return element("fieldset.ll-control", { disabled: !enabled, title }, parts);
@@ -32,13 +42,19 @@ export function copyable(code) {
   const copy = button("Copy", "Copy this call", () => {
     getSelection().selectAllChildren(text);
     // Without the clipboard, as on plain http, the text is left selected for Ctrl+C.
-    navigator.clipboard?.writeText(code).then(() => (copy.textContent = "Copied"), () => {});
+    navigator.clipboard?.writeText(code).then(
+      () => (copy.textContent = "Copied"),
+      () => {},
+    );
   });
   return element("div.ll-call", {}, text, copy);
 }
 
 /** An entry is `{ label, fill }` with a palette index, or `{ label, mark }` with a class of the style sheet. */
 export function legendEntry(theme, { label, fill, mark }) {
-  const swatch = element(mark ? `i.ll-swatch.ll-${mark}` : "i.ll-swatch", mark ? {} : { style: { background: theme.fill(fill) } });
+  const swatch = element(
+    mark ? `i.ll-swatch.ll-${mark}` : "i.ll-swatch",
+    mark ? {} : { style: { background: theme.fill(fill) } },
+  );
   return element("span", { title: label }, swatch, label);
 }

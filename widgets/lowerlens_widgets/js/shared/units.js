@@ -1,7 +1,18 @@
 // Numbers as people read them. `units.py` prints them the same way.
 
-export const BYTES = [["B", 1], ["KiB", 2 ** 10], ["MiB", 2 ** 20], ["GiB", 2 ** 30], ["TiB", 2 ** 40]];
-export const TIME = [["ns", 1], ["µs", 1e3], ["ms", 1e6], ["s", 1e9]];
+export const BYTES = [
+  ["B", 1],
+  ["KiB", 2 ** 10],
+  ["MiB", 2 ** 20],
+  ["GiB", 2 ** 30],
+  ["TiB", 2 ** 40],
+];
+export const TIME = [
+  ["ns", 1],
+  ["µs", 1e3],
+  ["ms", 1e6],
+  ["s", 1e9],
+];
 
 export const unitFor = (value, units) => units.findLast(([, factor]) => Math.abs(value) >= factor) ?? units[0];
 

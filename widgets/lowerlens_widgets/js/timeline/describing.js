@@ -13,16 +13,34 @@ export function histogram(sorted, high, bins = BINS) {
 }
 
 function distribution({ site, duration }, row) {
-  const times = Float64Array.from(rowsWhere(site.length, (other) => site[other] === site[row]), (other) => duration[other]).sort();
+  const times = Float64Array.from(
+    rowsWhere(site.length, (other) => site[other] === site[row]),
+    (other) => duration[other],
+  ).sort();
   if (times.length < 2) return null;
   const high = times[Math.ceil(0.99 * (times.length - 1))];
   const { counts, binOf } = histogram(times, high);
   const most = Math.max(...counts);
   const bar = (count, bin) =>
-    element(bin === binOf(duration[row]) ? "i.ll-chosen" : "i", { style: { height: count ? `${Math.max((100 * count) / most, 6)}%` : "0" } });
+    element(bin === binOf(duration[row]) ? "i.ll-chosen" : "i", {
+      style: { height: count ? `${Math.max((100 * count) / most, 6)}%` : "0" },
+    });
   const median = (times[(times.length - 1) >> 1] + times[times.length >> 1]) / 2;
-  const ends = [formatNs(times[0]), `${counted(times.length, "call")}, median ${formatNs(median)}`, formatNs(high) + (high < times.at(-1) ? "+" : "")];
-  return element("div", {}, element("div.ll-histogram", {}, counts.map(bar)), element("div.ll-ends", {}, ends.map((text) => element("span", {}, text))));
+  const ends = [
+    formatNs(times[0]),
+    `${counted(times.length, "call")}, median ${formatNs(median)}`,
+    formatNs(high) + (high < times.at(-1) ? "+" : ""),
+  ];
+  return element(
+    "div",
+    {},
+    element("div.ll-histogram", {}, counts.map(bar)),
+    element(
+      "div.ll-ends",
+      {},
+      ends.map((text) => element("span", {}, text)),
+    ),
+  );
 }
 
 export const runAt = (runs, time) => Math.max(bisect(0, runs.start.length, (run) => runs.start[run] > time) - 1, 0);
@@ -33,13 +51,19 @@ export function describeSpans({ spans, sites, runs }, rows, runName) {
   const run = runAt(runs, spans.start[row]);
   if (rows.length > 1) {
     const isAlike = rows.every((each) => sites.op.codes[spans.site[each]] === sites.op.codes[site]);
-    const facts = [["self time", formatNs(sum(spans.self))], ["for each", formatNs(sum(spans.self) / rows.length)]];
+    const facts = [
+      ["self time", formatNs(sum(spans.self))],
+      ["for each", formatNs(sum(spans.self) / rows.length)],
+    ];
     return { title: counted(rows.length, "event") + (isAlike ? ` of ${sites.op.at(site)}` : ""), facts };
   }
   return {
     title: sites.label.at(site),
     facts: [
-      ["takes", `${formatNs(spans.duration[row])}, ${formatShare(spans.duration[row], runs.duration[run])} of ${runName(run)}`],
+      [
+        "takes",
+        `${formatNs(spans.duration[row])}, ${formatShare(spans.duration[row], runs.duration[run])} of ${runName(run)}`,
+      ],
       ["self time", spans.self[row] !== spans.duration[row] && formatNs(spans.self[row])],
       ["shapes", sites.detail.at(site)],
       ["module", sites.module.at(site)],

@@ -2,7 +2,7 @@
 import { drawBottomAxis } from "../shared/axes.js";
 import { bisect, groupRows, largest, range } from "../shared/columns.js";
 import { drawBox } from "../shared/pen.js";
-import { TIME, formatBytes, formatNs } from "../shared/units.js";
+import { formatBytes, formatNs, TIME } from "../shared/units.js";
 import { spanAt, visitVisible } from "./lanes.js";
 
 const [TRACK_TITLE, LANE, COUNTER, AXIS] = [20, 24, 34, 22];
@@ -16,20 +16,33 @@ export function flame({ tracks, lanes, sites, counters }, ui, state) {
     if (track !== lanes[lane - 1]) [trackTops[track], bottom] = [bottom, bottom + TRACK_TITLE];
     [laneTops[lane], bottom] = [bottom, bottom + LANE];
   });
-  const series = [...groupRows(range(counters.time.length), (row) => counters.name.at(row))].map(([name, rows], at) => ({
-    name,
-    rows: rows.sort((one, other) => counters.time[one] - counters.time[other]),
-    peak: largest(rows.map((row) => counters.size[row]), 1),
-    top: bottom + at * (TRACK_TITLE + COUNTER),
-  }));
+  const series = [...groupRows(range(counters.time.length), (row) => counters.name.at(row))].map(
+    ([name, rows], at) => ({
+      name,
+      rows: rows.sort((one, other) => counters.time[one] - counters.time[other]),
+      peak: largest(
+        rows.map((row) => counters.size[row]),
+        1,
+      ),
+      top: bottom + at * (TRACK_TITLE + COUNTER),
+    }),
+  );
   const axisTop = () => bottom + 4 + (state.isHeavy ? 0 : series.length * (TRACK_TITLE + COUNTER));
-  const bytesAt = ({ rows }, time) => counters.size[rows[bisect(0, rows.length, (at) => counters.time[rows[at]] > time) - 1]] ?? 0;
+  const bytesAt = ({ rows }, time) =>
+    counters.size[rows[bisect(0, rows.length, (at) => counters.time[rows[at]] > time) - 1]] ?? 0;
 
   function drawCounter(pen, each) {
-    pen.text(`${each.name}: bytes allocated, at most ${formatBytes(each.peak)}`, 0, each.top + 11, pen.width, pen.theme.muted);
+    pen.text(
+      `${each.name}: bytes allocated, at most ${formatBytes(each.peak)}`,
+      0,
+      each.top + 11,
+      pen.width,
+      pen.theme.muted,
+    );
     const base = each.top + TRACK_TITLE + COUNTER;
     let path = `M0 ${base}`;
-    for (let x = 0; x < pen.width; x++) path += `V${base - (COUNTER * bytesAt(each, viewport.toValue(x + 1))) / each.peak}h1`;
+    for (let x = 0; x < pen.width; x++)
+      path += `V${base - (COUNTER * bytesAt(each, viewport.toValue(x + 1))) / each.peak}h1`;
     pen.fill(`${path}V${base}Z`, pen.theme.fill(0));
   }
 
@@ -39,14 +52,16 @@ export function flame({ tracks, lanes, sites, counters }, ui, state) {
       visitVisible(rows, spans, viewport, (row, left, right) => {
         const site = spans.site[row];
         pen.alpha(ui.alphaOf(sites.row[site]));
-        const label = right - left > 28 && (state.isHeavy ? sites.op : sites.label).at(site);
+        const label = right - left > 28 && ((state.isHeavy && sites.op.at(site)) || sites.label.at(site));
         const time = right - left > 90 && formatNs(spans.duration[row]);
-        const fits = time && pen.measure(label) + pen.measure(time) + 22 < Math.min(right, pen.width) - Math.max(left, 0);
+        const fits =
+          time && pen.measure(label) + pen.measure(time) + 22 < Math.min(right, pen.width) - Math.max(left, 0);
         drawBox(pen, left, right, laneTops[lane], LANE - 1, state.fill[site], fits ? `${label}  ${time}` : label);
       }),
     );
     pen.alpha(1);
-    const onScreen = (row) => spans.start[row] <= viewport.high && spans.start[row] + spans.duration[row] >= viewport.low;
+    const onScreen = (row) =>
+      spans.start[row] <= viewport.high && spans.start[row] + spans.duration[row] >= viewport.low;
     for (const row of state.chosenSpans().filter(onScreen).slice(0, MOST_OUTLINES)) {
       const [left, right] = [0, spans.duration[row]].map((time) => viewport.toNearPixel(spans.start[row] + time));
       pen.outline(left, laneTops[sites.lane[spans.site[row]]], Math.max(right - left - 1, 2), LANE - 1, pen.theme.ink);
@@ -76,13 +91,17 @@ export function flame({ tracks, lanes, sites, counters }, ui, state) {
       if (state.brush) drawBrush(pen);
     },
     drag(point, press) {
-      if (press.shift && !state.isHeavy) state.setBrush([press.x, point.x].map((x) => viewport.toValue(x)).sort((a, b) => a - b));
+      if (press.shift && !state.isHeavy)
+        state.setBrush([press.x, point.x].map((x) => viewport.toValue(x)).sort((a, b) => a - b));
       else viewport.pan(point.dx);
     },
     pick({ x, y }) {
       const time = viewport.toValue(x);
       const counter = !state.isHeavy && series.find(({ top }) => y >= top && y < top + TRACK_TITLE + COUNTER);
-      if (counter) return { describe: () => ({ title: counter.name, facts: [["allocated", formatBytes(bytesAt(counter, time))]] }) };
+      if (counter)
+        return {
+          describe: () => ({ title: counter.name, facts: [["allocated", formatBytes(bytesAt(counter, time))]] }),
+        };
       const { spans } = state;
       const rows = spans.lanes[laneTops.findIndex((top) => y >= top && y < top + LANE)];
       const row = rows && spanAt(rows, spans, time, 2 / viewport.pixelsPerValue);

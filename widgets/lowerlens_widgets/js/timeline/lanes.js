@@ -16,7 +16,8 @@ export function sortIntoLanes({ start, site }, laneOfSite, laneCount) {
 }
 
 /** The position of the last span that starts at or before `time`, or -1. */
-export const lastStarted = (rows, start, time, from = 0) => bisect(from, rows.length, (at) => start[rows[at]] > time) - 1;
+export const lastStarted = (rows, start, time, from = 0) =>
+  bisect(from, rows.length, (at) => start[rows[at]] > time) - 1;
 
 /** Calls `visit(row, left, right)` for what shows of a lane: every wide span, and one per pixel of the rest. */
 export function visitVisible(rows, { start, duration }, viewport, visit) {
@@ -38,7 +39,8 @@ export function visitVisible(rows, { start, duration }, viewport, visit) {
 /** The span at `time`, or the nearest one within `slack` of it. */
 export function spanAt(rows, { start, duration }, time, slack) {
   const at = lastStarted(rows, start, time);
-  const distance = (row) => (row === undefined ? Infinity : Math.max(start[row] - time, time - start[row] - duration[row], 0));
+  const distance = (row) =>
+    row === undefined ? Infinity : Math.max(start[row] - time, time - start[row] - duration[row], 0);
   const nearest = distance(rows[at]) <= distance(rows[at + 1]) ? rows[at] : rows[at + 1];
   return distance(nearest) <= slack ? nearest : undefined;
 }

@@ -49,7 +49,10 @@ export function runStrip({ runs }, state) {
     pick({ x, y }) {
       const run = y > CAPTION ? runAt(x) : undefined;
       if (run === undefined) return null;
-      const facts = [["takes", formatNs(runs.duration[run])], ["of the median", `${(runs.duration[run] / median).toFixed(2)}×`]];
+      const facts = [
+        ["takes", formatNs(runs.duration[run])],
+        ["of the median", `${(runs.duration[run] / median).toFixed(2)}×`],
+      ];
       return { act: () => state.showRun(run), describe: () => ({ title: state.runName(run), facts }) };
     },
   };
@@ -76,7 +79,10 @@ export function minimap({ lanes }, state) {
           pen.rect(left, CAPTION + lane * height, right - left, height, pen.theme.fill(state.fill[spans.site[row]])),
         ),
       );
-      const [left, right] = [Math.max(whole.toPixel(viewport.low), 0), Math.min(whole.toPixel(viewport.high), pen.width)];
+      const [left, right] = [
+        Math.max(whole.toPixel(viewport.low), 0),
+        Math.min(whole.toPixel(viewport.high), pen.width),
+      ];
       pen.alpha(0.65);
       pen.rect(0, CAPTION, left, MINIMAP, pen.theme.paper);
       pen.rect(right, CAPTION, pen.width - right, MINIMAP, pen.theme.paper);

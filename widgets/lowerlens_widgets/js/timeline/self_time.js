@@ -5,15 +5,21 @@
 export function selfTimes({ start, duration, self, site }, depthOfSite, low, high, keyOf) {
   const inside = (row) => Math.min(start[row] + duration[row], high) - Math.max(start[row], low);
   const rows = [];
-  for (let row = 0; row < start.length; row++) if (start[row] <= high && start[row] + duration[row] >= low) rows.push(row);
+  for (let row = 0; row < start.length; row++)
+    if (start[row] <= high && start[row] + duration[row] >= low) rows.push(row);
   const totals = new Map();
   for (const row of rows) {
     let ns = self[row];
     if (inside(row) < duration[row]) {
       if (!inside(row)) continue;
       const isChild = (other) =>
-        depthOfSite[site[other]] === depthOfSite[site[row]] + 1 && start[other] >= start[row] && start[other] < start[row] + duration[row];
-      ns = Math.max(rows.reduce((left, other) => (isChild(other) ? left - inside(other) : left), inside(row)), 0);
+        depthOfSite[site[other]] === depthOfSite[site[row]] + 1 &&
+        start[other] >= start[row] &&
+        start[other] < start[row] + duration[row];
+      ns = Math.max(
+        rows.reduce((left, other) => (isChild(other) ? left - inside(other) : left), inside(row)),
+        0,
+      );
     }
     const key = keyOf(row);
     if (!totals.has(key)) totals.set(key, { ns: 0, calls: 0, row });

@@ -11,7 +11,10 @@ export function createState(data, ui) {
   const { runs, sites } = data;
   const withLanes = (spans) => ({ ...spans, lanes: sortIntoLanes(spans, sites.lane, data.lanes.length) });
   const [ordered, heavy] = [withLanes(data.spans), withLanes(data.heavy)];
-  const heavyEnd = largest(Array.from(heavy.start, (start, node) => start + heavy.duration[node]), 1);
+  const heavyEnd = largest(
+    Array.from(heavy.start, (start, node) => start + heavy.duration[node]),
+    1,
+  );
   const padded = (low, high) => [low - MARGIN * (high - low), high + MARGIN * (high - low)];
   const extentOf = (run) => padded(runs.start[run] ?? 0, runs.end[run] ?? 1);
   const viewport = new Viewport(0, 1, 10);
@@ -32,11 +35,18 @@ export function createState(data, ui) {
     range: () => state.brush ?? [runs.start[state.listed], runs.end[state.listed]],
 
     surroundings() {
-      if (state.isHeavy) return { caption: `The mean of ${counted(data.heavyRuns, "run")}, with equal ops merged, longest first`, extent: [0, heavyEnd] };
+      if (state.isHeavy)
+        return {
+          caption: `The mean of ${counted(data.heavyRuns, "run")}, with equal ops merged, longest first`,
+          extent: [0, heavyEnd],
+        };
       if (!isWithinRun()) return { caption: "The whole trace", extent: [viewport.min, viewport.max] };
       const run = state.run();
       const note = run === data.typicalRun && runs.start.length > 2 ? ", a typical one" : "";
-      return { caption: `R${state.runName(run).slice(1)}${note}: ${formatNs(runs.duration[run])}`, extent: extentOf(run) };
+      return {
+        caption: `R${state.runName(run).slice(1)}${note}: ${formatNs(runs.duration[run])}`,
+        extent: extentOf(run),
+      };
     },
 
     setHeavy(isHeavy) {
@@ -75,7 +85,7 @@ export function createState(data, ui) {
       ];
       return {
         open,
-        describe: () => ({ title: sites.op.at(heavy.site[node]), facts }),
+        describe: () => ({ title: sites.op.at(heavy.site[node]) || sites.label.at(heavy.site[node]), facts }),
         get rows() {
           const rows = rowsWhere(ordered.site.length, (row) => sites.node[ordered.site[row]] === node);
           const listed = rows.filter((row) => runAt(runs, ordered.start[row]) === state.listed);

@@ -2,7 +2,7 @@
 import { largest } from "../shared/columns.js";
 import { matcher } from "../shared/search.js";
 import { renderer } from "../shared/shell.js";
-import { menu, stepper } from "../shared/tools.js";
+import { labelled, menu, stepper } from "../shared/tools.js";
 import { formatCount, formatNs, formatShare } from "../shared/units.js";
 import { describeSpans, runAt } from "./describing.js";
 import { flame } from "./flame.js";
@@ -18,7 +18,9 @@ export const render = renderer((data, ui) => {
   const { lanes } = state.spans;
   const runCount = runs.start.length;
   let [colouring, totals, whole, most] = [colourings[0], new Map(), 0, 1];
-  const keyOf = (row) => sites[colouring.name].at(spans.site[row]) || `(no ${colouring.name})`;
+  const keyOf = (row) =>
+    sites[colouring.name].at(spans.site[row]) ||
+    (colouring.name === "op" ? sites.label.at(spans.site[row]) : `(no ${colouring.name})`);
 
   function tableRows() {
     totals = selfTimes(spans, sites.depth, ...state.range(), keyOf);
@@ -28,7 +30,8 @@ export const render = renderer((data, ui) => {
   }
 
   function step(row, dx, dy) {
-    if (row === undefined) return lanes[0]?.[Math.max(lastStarted(lanes[0], spans.start, viewport.toValue(viewport.end / 2)), 0)];
+    if (row === undefined)
+      return lanes[0]?.[Math.max(lastStarted(lanes[0], spans.start, viewport.toValue(viewport.end / 2)), 0)];
     const [lane, start] = [sites.lane[spans.site[row]], spans.start[row]];
     if (dx) return lanes[lane][lanes[lane].indexOf(row) + dx];
     const rows = lanes[lane + dy];
@@ -67,14 +70,33 @@ export const render = renderer((data, ui) => {
         state.setHeavy(at === 1);
         ui.refresh();
       }),
-      colourings.length > 1 && menu("Colour by", colourings.map(({ name }) => name), 0, recolour),
-      runCount > 1 && stepper("run", (by) => state.showRun((state.listed + by + runCount) % runCount)),
+      colourings.length > 1 &&
+        menu(
+          "Colour by",
+          colourings.map(({ name }) => name),
+          0,
+          recolour,
+        ),
+      runCount > 1 &&
+        labelled(
+          "Run",
+          stepper("run", (by) => state.showRun((state.listed + by + runCount) % runCount)),
+        ),
     ],
-    stage: runCount ? [runCount > 1 && ui.panel(runStrip(data, state)), ui.panel(minimap(data, state)), ui.panel(flame(data, ui, state))] : [],
+    stage: runCount
+      ? [
+          runCount > 1 && ui.panel(runStrip(data, state)),
+          ui.panel(minimap(data, state)),
+          ui.panel(flame(data, ui, state)),
+        ]
+      : [],
     keys: [["Shift+drag", "self times of a range"]],
     legend: () => colouring.legend,
     matcher(query) {
-      const test = matcher(query, ["label", "op", "name", "backend", "module", "detail", "source"].map((key) => sites[key]));
+      const test = matcher(
+        query,
+        ["label", "op", "name", "backend", "module", "detail", "source"].map((key) => sites[key]),
+      );
       const hits = test && Array.from(sites.lane, (_, site) => test(site));
       return hits && ((row) => hits[spans.site[row]]);
     },
@@ -100,7 +122,13 @@ export const render = renderer((data, ui) => {
       columns: [
         { title: "Name", value: (key) => key, fill: (key) => state.fill[spans.site[totals.get(key).row]] },
         { title: "Events", value: (key) => totals.get(key).calls, format: formatCount },
-        { title: "Self time", value: (key) => totals.get(key).ns, format: formatNs, bar: (key) => totals.get(key).ns / most, width: "110px" },
+        {
+          title: "Self time",
+          value: (key) => totals.get(key).ns,
+          format: formatNs,
+          bar: (key) => totals.get(key).ns / most,
+          width: "110px",
+        },
         { title: "Share", value: (key) => totals.get(key).ns, format: (ns) => formatShare(ns, whole), width: "64px" },
       ],
     },

@@ -1,0 +1,75 @@
+"""A frame as text, CSV, JSON or Parquet."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lowerlens.analysis.columns import objects
+from lowerlens.cli.output import say, say_table
+from lowerlens.units import clipped
+from lowerlens.wire.cells import guard_cell
+
+FORMATS = ("csv", "json", "parquet")
+_MOST_LETTERS = 60
+
+
+def _plain(value: Any) -> Any:
+    """A value that JSON can hold. It has no NaN or infinity, so those become null and text."""
+    if isinstance(value, tuple | list | np.ndarray):
+        return [_plain(each) for each in value]
+    if isinstance(value, bytes):
+        return value.hex()
+    if isinstance(value, np.generic):
+        return _plain(value.item())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+def plain_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
+    columns = (map(_plain, objects(table[name])) for name in table)
+    return [dict(zip(map(str, table), row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _cell(value: Any) -> str:
+    plain = _plain(value)
+    return "" if plain is None else json.dumps(plain, ensure_ascii=False) if isinstance(plain, list) else str(plain)
+
+
+def encoded(table: pd.DataFrame, form: str) -> bytes:
+    if form == "json":
+        return (json.dumps(plain_rows(table)) + "\n").encode()
+    if form == "parquet":
+        import pyarrow as pa
+
+        try:
+            return table.to_parquet(index=False)
+        except (pa.ArrowException, OverflowError):
+            # A column of mixed values has no Arrow type, so every such column goes as JSON text.
+            mixed = [str(name) for name in table if table[name].dtype == object]
+            return table.assign(**{name: table[name].map(_cell, na_action="ignore") for name in mixed}).to_parquet(
+                index=False
+            )
+    texts = [str(name) for name in table if not pd.api.types.is_numeric_dtype(table[name])]
+    guarded = {
+        name: table[name].astype(object).map(lambda value: guard_cell(_cell(value)), na_action="ignore")
+        for name in texts
+    }
+    return table.assign(**guarded).to_csv(index=False, lineterminator="\r\n").encode("utf-8", "backslashreplace")
+
+
+def say_frame(table: pd.DataFrame, most_rows: int) -> None:
+    shown = table.head(most_rows) if most_rows else table
+    rows = [
+        [
+            clipped(f"{value:.6g}" if isinstance(value, float) and abs(value) < 1e5 else _cell(value), _MOST_LETTERS)
+            for value in row.values()
+        ]
+        for row in plain_rows(shown)
+    ]
+    say_table(list(map(str, table)), rows, [pd.api.types.is_numeric_dtype(table[name]) for name in table])
+    if len(shown) < len(table):
+        say(f"The first {len(shown):,} of {len(table):,} rows; --rows 0 prints them all.")

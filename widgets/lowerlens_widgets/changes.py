@@ -1,0 +1,71 @@
+"""Scenes for reviews and diffs."""
+
+from typing import Any
+
+import pandas as pd
+
+from lowerlens.models.frames import records
+from lowerlens.plots.palette import NEUTRAL
+from lowerlens.plots.waterfalls import CHANGE_FILLS, VERDICT_FILLS, Waterfall, diff_waterfall, review_waterfall
+from lowerlens.regression.budgets import budget_sentences
+from lowerlens.regression.diffing import Diff
+from lowerlens.regression.results import Review
+from lowerlens.regression.wording import op_label, ratio_text, review_rows
+from lowerlens.units import printable
+from lowerlens_widgets.scene import Scene
+
+
+def _shared(
+    waterfall: Waterfall, verdicts: "pd.Series[Any]", fills: dict[str, int], notes: list[str]
+) -> dict[str, Any]:
+    return {
+        "caption": waterfall.caption,
+        "bars": [bar._replace(label=printable(bar.label))._asdict() for bar in waterfall.bars],
+        "fill": verdicts.map(fills).fillna(NEUTRAL).astype(int),
+        "verdict": verdicts,
+        "legend": [{"label": label, "fill": fill} for label, fill in fills.items() if (verdicts == label).any()],
+        "notes": list(map(printable, notes)),
+    }
+
+
+def review_scene(review: Review) -> Scene:
+    ops, samples, spans = review.ops, review.samples, review.spans
+    rows, [total] = records(ops), records(review.total)
+    used = review.processes[review.processes["used"]]
+    data = _shared(review_waterfall(review), ops["verdict"], VERDICT_FILLS, review_rows(review.frames)[1][-8:-1]) | {
+        "unit": "ns",
+        "label": pd.Series(list(map(op_label, rows)), dtype="str"),
+        "interval": pd.Series(list(map(ratio_text, rows)), dtype="str"),
+        **{name: ops[name] for name in ("event", "reason", "ratio")},
+        "before": ops["baseline_ns"],
+        "after": ops["candidate_ns"],
+        "change": ops["change_ns"],
+        "samples": {"row": samples["row"], "side": samples["side"] == "candidate", "ns": samples["median_ns"]},
+        "total": {
+            "interval": ratio_text(total),
+            "verdict": total.verdict,
+            "side": used["side"] == "candidate",
+            "ns": used["total_ns"],
+        },
+        "spans": {
+            "row": spans["row"],
+            "side": spans["side"] == "candidate",
+            "depth": spans["depth"],
+            "start": spans["start_ns"],
+            "duration": spans["duration_ns"],
+        },
+    }
+    return Scene("changes", review, review.headline, ops, data)
+
+
+def diff_scene(diff: Diff) -> Scene:
+    changes = diff.changes
+    data = _shared(diff_waterfall(diff), changes["change"], CHANGE_FILLS, budget_sentences(diff.budgets)) | {
+        "unit": "bytes",
+        "label": changes["subject"] + ": " + changes["name"].fillna(""),
+        "reason": changes["reason"],
+        "before": changes["before_bytes"],
+        "after": changes["after_bytes"],
+        "change": changes["change_bytes"],
+    }
+    return Scene("changes", diff, diff.headline, changes, data)

@@ -1,0 +1,69 @@
+// A typical run of each side on one axis, with a ribbon from each op to its counterpart.
+import { drawBottomAxis } from "../shared/axes.js";
+import { largest, range } from "../shared/columns.js";
+import { drawBox, ribbon } from "../shared/pen.js";
+import { TIME } from "../shared/units.js";
+import { Viewport } from "../shared/viewport.js";
+import { spanAt, visitVisible } from "../timeline/lanes.js";
+
+const [CAPTION, LANE, GAP, AXIS] = [18, 24, 40, 22];
+
+export function timelines({ spans, label, fill, verdict }, ui) {
+  const { start, duration, side, depth, row } = spans;
+  const all = range(start.length).sort((one, other) => start[one] - start[other]);
+  const viewport = new Viewport(0, largest(all.map((span) => start[span] + duration[span])), 10);
+  const depths = largest(depth) + 1;
+  // The two sides mirror each other, so that their innermost events face the ribbons.
+  const lanes = [0, 1].flatMap((which) =>
+    range(depths).map((level) => ({
+      spans: all.filter((span) => side[span] === which && depth[span] === level),
+      top: which ? CAPTION + GAP + (2 * depths - 1 - level) * LANE : CAPTION + level * LANE,
+    })),
+  );
+  const firsts = [0, 1].map((which) => new Map(all.filter((span) => side[span] === which).reverse().map((span) => [row[span], span])));
+  const bottom = CAPTION + GAP + 2 * depths * LANE;
+  const extent = (span) => [start[span], start[span] + duration[span]].map((time) => viewport.toNearPixel(time));
+
+  function drawRibbons(pen) {
+    for (const [op, before] of firsts[0]) {
+      const after = firsts[1].get(op);
+      if (after === undefined) continue;
+      const [from, to, isChosen] = [extent(before), extent(after), ui.selected.has(op)];
+      const isQuiet = verdict.at(op) === "unchanged";
+      if (!isChosen && isQuiet && from[1] - from[0] < 3) continue;
+      pen.alpha(isChosen ? 0.8 : 0.35 * ui.alphaOf(op));
+      const top = CAPTION + depths * LANE;
+      pen.fill(ribbon(from[0], from[1] - 1, top, to[0], to[1] - 1, top + GAP), pen.theme.fill(isChosen && isQuiet ? 0 : fill[op]));
+    }
+  }
+
+  return {
+    label: "A typical run of each side",
+    height: bottom + AXIS + CAPTION,
+    viewport,
+    draw(pen) {
+      viewport.place(0, pen.width);
+      pen.text("Baseline, a typical run", 0, 7, pen.width, pen.theme.muted);
+      pen.text("Candidate, a typical run", 0, bottom + AXIS + 9, pen.width, pen.theme.muted);
+      drawBottomAxis(pen, viewport, bottom, TIME);
+      drawRibbons(pen);
+      for (const lane of lanes) {
+        visitVisible(lane.spans, spans, viewport, (span, left, right) => {
+          pen.alpha(ui.alphaOf(row[span]));
+          drawBox(pen, left, right, lane.top, LANE - 1, fill[row[span]], label.at(row[span]));
+          if (ui.selected.has(row[span])) pen.outline(left, lane.top, Math.max(right - left - 1, 2), LANE - 1, pen.theme.ink);
+        });
+      }
+    },
+    pick({ x, y }) {
+      const lane = lanes.find(({ top }) => y >= top && y < top + LANE);
+      const span = lane && spanAt(lane.spans, spans, viewport.toValue(x), 2 / viewport.pixelsPerValue);
+      if (span === undefined) return null;
+      return { rows: [row[span]], open: () => viewport.show(start[span] - duration[span], start[span] + 2 * duration[span]) };
+    },
+    reveal(op) {
+      const span = firsts[1].get(op) ?? firsts[0].get(op);
+      if (span !== undefined) viewport.reveal(start[span], start[span] + Math.max(duration[span], 1), 2);
+    },
+  };
+}
