@@ -25,10 +25,11 @@ def samples() -> pd.DataFrame:
 
 
 def sample(name: str) -> Path:
-    """The path of a bundled file."""
-    names = samples()["name"].tolist()
+    """The path of a bundled file, or of a folder of them."""
+    folder = bundled_folder("sample_artifacts")
+    names = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
     if name not in names:
         close = difflib.get_close_matches(str(name), names)
         hint = f"Did you mean {listed(map(repr, close))}?" if close else "ll.samples() lists them."
         raise UsageError(f"There is no sample {name!r}. {hint}")
-    return bundled_folder("sample_artifacts") / name
+    return folder / name

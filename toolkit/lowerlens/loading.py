@@ -16,6 +16,7 @@ from lowerlens.models.artifact import Artifact
 from lowerlens.units import listed
 from lowerlens.wire.compression import compression_of, decompress
 from lowerlens.wire.foreign import name_foreign, zip_members
+from lowerlens.wire.mangling import base64_payload, refuse_converted
 from lowerlens.wire.source import Input, MemorySource, Source, open_source
 from lowerlens.wire.text import decode_text, parse_json, text_encoding, unfenced
 
@@ -180,6 +181,10 @@ def load(
     opened = _open(source)
     with reading(opened.name):
         content = _Content(_decompressed(opened))
+        if _IDENTIFIER.match(content.head):
+            refuse_converted(content.source.head(2**16))
+        elif decoded := base64_payload(content.text, _IDENTIFIER):
+            content = _Content(MemorySource(decoded, content.name))
         for each in _FORMATS:
             accepted = {name: value for name, value in options.items() if name in each.options}
             if each.recognises(content) and (artifact := each.read(content, **accepted)) is not None:

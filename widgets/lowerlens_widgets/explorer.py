@@ -43,7 +43,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             self._open(lambda: list(sources))
 
     def _inputs(self) -> list[Any]:
-        table = samples().query("kind != 'debug buffer'")
+        table = samples()
         choices = [(f"{name}: {text}", name) for name, text in zip(table["name"], table["description"], strict=True)]
         wide = {"width": "auto", "flex": "1 1 0"}
         menu = ipywidgets.Dropdown(

@@ -1,5 +1,6 @@
 """Scenes for the frame browser and the findings."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,10 +10,12 @@ import pandas as pd
 from lowerlens.errors import LowerlensError
 from lowerlens.models.artifact import Artifact
 from lowerlens.models.recipe import Control
-from lowerlens.units import clipped, counted
+from lowerlens.units import clipped, counted, printable
 from lowerlens_widgets.scene import Scene
 
 _MOST_ROWS = 20_000
+# A table cuts a sentence short, so the worst findings also stand above it in full.
+_MOST_MESSAGES = 4
 _MOST_LETTERS = 2_000
 # Beyond this a JavaScript number would round an integer.
 _EXACT = 2**53
@@ -30,10 +33,15 @@ def _column(name: str, values: "pd.Series[Any]") -> dict[str, Any]:
     return {"title": name, "values": values, "letters": int(max(lengths, default=1))}
 
 
-def _table_scene(artifact: Artifact, headline: str, table: pd.DataFrame) -> Scene:
+def _table_scene(artifact: Artifact, headline: str, table: pd.DataFrame, messages: Iterable[str] = ()) -> Scene:
     shown = table.head(_MOST_ROWS)
     note = f", from the first {_MOST_ROWS:,} of {len(table):,}; Python has them all" if len(shown) < len(table) else ""
-    data = {"count": len(shown), "columns": [_column(name, shown[name]) for name in shown.columns], "note": note}
+    data = {
+        "count": len(shown),
+        "columns": [_column(name, shown[name]) for name in shown.columns],
+        "note": note,
+        "messages": list(map(printable, messages)),
+    }
     return Scene("frames", artifact, headline, table, data)
 
 
@@ -41,7 +49,12 @@ def findings_scene(artifact: Artifact) -> Scene:
     findings = artifact.findings
     counts = findings["severity"].value_counts(sort=False)
     headline = ", ".join(counted(count, str(severity)) for severity, count in counts.items())
-    return _table_scene(artifact, headline or "Nothing is wrong, wasteful or guessed", findings)
+    return _table_scene(
+        artifact,
+        headline or "Nothing is wrong, wasteful or guessed",
+        findings,
+        findings["message"].head(_MOST_MESSAGES),
+    )
 
 
 def frame_scene(artifact: Artifact, frame: str | None = None) -> Scene:

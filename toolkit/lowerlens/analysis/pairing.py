@@ -13,6 +13,7 @@ from lowerlens.analysis.alignment import common_pairs
 _OP, _INPUTS, _OUTPUTS, _NEIGHBOUR, _TIME = 4.0, 2.0, 1.0, 0.75, 1.5
 # The best alignment stays about as near the diagonal as the shortest one does.
 _SLACK = 16
+_ROUNDING = 1e-6
 _MOST_CELLS = 10**8
 
 
@@ -75,8 +76,9 @@ def _pairs(left: pd.DataFrame, right: pd.DataFrame) -> list[tuple[int, int]]:
         reached = np.maximum.accumulate(np.maximum(paired, above))
         best[band.start + 1 : band.stop + 1] = reached
         best[band.stop + 1 : band.stop + 2] = best[band.stop]
-        # 0 skips this row, 1 pairs it, and 2 skips the other side's.
-        trail.append((band, np.where(reached == above, 0, np.where(reached == paired, 1, 2)).astype(np.int8)))
+        # 0 skips this row, 1 pairs it, and 2 skips the other side's. A tie skips, so that the earlier op pairs.
+        gains = np.diff(reached, prepend=0) > _ROUNDING
+        trail.append((band, np.where(reached - above < _ROUNDING, 0, np.where(gains, 1, 2)).astype(np.int8)))
     found, row, column = [], len(left) - 1, len(right) - 1
     while row >= 0 and column >= 0:
         band, moves = trail[row]

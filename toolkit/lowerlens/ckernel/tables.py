@@ -19,7 +19,7 @@ NODES = {
     "op": "str",
     "kernel": "str",
     "dtype": "str",
-    "flags": "Int64",
+    "flag_bits": "Int64",
     "condition": "str",
     "section": "str",
 }
@@ -55,7 +55,9 @@ FOOTPRINT = {
 
 def nodes_frame(graph: Structure) -> pd.DataFrame:
     columns = {name: [getattr(node, name) for node in graph.nodes] for name in NODES if name in Node._fields}
-    return make_frame(NODES, columns | {"node": range(len(graph.nodes))})
+    return make_frame(
+        NODES, columns | {"node": range(len(graph.nodes)), "flag_bits": [node.flags for node in graph.nodes]}
+    )
 
 
 def bindings_frame(graph: Structure) -> pd.DataFrame:
@@ -179,7 +181,7 @@ def structure_of_frames(
                 op,
                 kernel,
                 _one_of(row, "dtype", BLOCKS, "fp32"),
-                _whole(row, "flags", 2**8),
+                _whole(row, "flag_bits", 2**8),
                 condition,
                 own,
             )

@@ -34,7 +34,9 @@ def copy_notebooks(folder: Path) -> None:
 def explorer_notebook(folder: Path, files: tuple[str, ...]) -> Path:
     """A notebook of its own for these files, so that notes on other files are not lost."""
     paths = [str(Path(file).resolve()) for file in files]
-    source = f"import lowerlens as ll\n\nll.explore({', '.join(map(repr, paths))})"
+    source = (
+        f"# Press Shift+Enter to run this cell.\nimport lowerlens as ll\n\nll.explore({', '.join(map(repr, paths))})"
+    )
     cell: dict[str, object] = {
         "cell_type": "code",
         "id": "explore",

@@ -59,7 +59,7 @@ def _draw_plans(figure: Figure, panels: list[Axes], plans: dict[str, MemoryPlan 
         )
         figures.draw_boxes(axes, corners, fills, buffers["label"])
         axes.step(curve.index, curve, where="post", color=figures.INK, linewidth=0.9)
-        axes.axvline(curve.index[curve.argmax()] + 0.5, color=figures.ALARM, linewidth=1)
+        axes.axvline(curve.index[int(curve.argmax())] + 0.5, color=figures.ALARM, linewidth=1)
         lead = f"{title}{plan.headline}. " if title else ""
         unplaced = " Offsets are for illustration." if buffers["offset_bytes"].isna().any() else ""
         figures.caption(axes, f"{lead}The dark line is live bytes.{unplaced}")

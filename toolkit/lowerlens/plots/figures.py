@@ -1,7 +1,9 @@
 """What the twins share: the figure, axes in human units, and labelled boxes."""
 
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -25,8 +27,6 @@ class _NotebookFigure(Figure):
     """Shows itself in a notebook, as a figure made without pyplot otherwise would not."""
 
     def _repr_png_(self) -> bytes:
-        from io import BytesIO
-
         image = BytesIO()
         self.savefig(image, format="png")
         return image.getvalue()
@@ -86,7 +86,8 @@ def draw_boxes(axes: Axes, corners: tuple[Any, Any, Any, Any], fills: Any, label
     inches = height / up * axes.get_position().height * axes.figure.bbox.height / axes.figure.dpi
     labels = list(labels)
     for at in np.flatnonzero((letters >= 5) & (inches > 0.13))[: _MOST_LABELS * bool(labels)]:
-        text = plain(clipped(labels[at] if isinstance(labels[at], str) else "", letters[at]))
+        label = labels[at] if isinstance(labels[at], str) else ""
+        text = plain(clipped(label if len(label) <= letters[at] else re.sub(r"^\w+::", "", label), letters[at]))
         axes.text(
             left[at] + across / 300,
             bottom[at] + height[at] / 2,

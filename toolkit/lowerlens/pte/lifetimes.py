@@ -65,7 +65,12 @@ def memory_plan(name: str, method: Method, flow: Dataflow, control: Control) -> 
         if tensor.arena is None or value not in uses:
             continue
         owner = flow.owners.get(value, value)
-        first_step, last_step = _lifetime(uses[value], control)
+        # A move's target stands for all its sources, but for none before that exists, unless a loop comes round.
+        made = (
+            min(makers[value], default=0) if owner == value and value not in flow.state and not tensor.is_input else 0
+        )
+        made = min([made, *(start for start, end in control.loops if start <= made <= end)])
+        first_step, last_step = _lifetime([step for step in uses[value] if step >= made], control)
         # A buffer belongs to an arm only if nothing outside that arm puts data in it.
         arms = {control.branch(step) for step in makers[owner]}
         lives_outside = owner in flow.state or flow.tensors[owner].is_input or len(arms) != 1

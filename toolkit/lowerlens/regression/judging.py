@@ -35,7 +35,9 @@ OTHER = "other"
 # A change under this share of the run is no alarm, however certain.
 LEAST_SHARE = 0.005
 # A change this large that the data cannot confirm is called unclear rather than unchanged.
-_UNCLEAR_OP, _UNCLEAR_TOTAL = 1.25, 1.1
+_UNCLEAR_OP, _UNCLEAR_TOTAL = 1.25, 1.05
+# An unclear total beyond this leaves the whole review inconclusive.
+_DOUBTFUL_TOTAL = 1.1
 # An op must last this many ticks of its clock to say anything about its process.
 _TELLING_TICKS = 5
 
@@ -72,7 +74,8 @@ def gather(profiles: Sequence[Profile]) -> Side:
     totals = np.maximum([each.total_ns for each in profiles], 1.0)
     telling = (times >= _TELLING_TICKS * operations["tick_ns"].to_numpy()).all(axis=0)
     slowdown = slowdowns(times[:, telling] if telling.any() else totals[:, None])
-    is_used = slowdown <= DISTURBED_RATIO
+    # A few short ops can be far off in a process that is as fast as the rest, so its total has to agree.
+    is_used = (slowdown <= DISTURBED_RATIO) | (slowdowns(totals[:, None]) <= _DOUBTFUL_TOTAL)
     # A branch that a process never took cost it nothing.
     times = np.nan_to_num(times[is_used])
     return Side(operations.assign(median_ns=times.mean(axis=0)), times, totals[is_used], slowdown, is_used, rows)
@@ -129,7 +132,7 @@ def judge(old: Side, new: Side) -> Judgement:
     groups = _groups(ops[is_paired], times, tick, least_ns)
     rest = {f"{side}_ns": [total[f"{side}_ns"].iloc[0] - ops[f"{side}_ns"].sum()] for side in SIDES}
     change = rest["candidate_ns"][0] - rest["baseline_ns"][0]
-    is_large = abs(change) > (_UNCLEAR_TOTAL - 1) * old.totals.mean()
+    is_large = abs(change) > (_DOUBTFUL_TOTAL - 1) * old.totals.mean()
     other = rest | {"op": OTHER, "change_ns": change, "verdict": "unclear" if is_large else "unchanged"}
     ops = pd.concat([make_frame(OPS, ops), make_frame(OPS, other)], ignore_index=True)
     return Judgement(_verdict(ops, groups, total, min(len(old.totals), len(new.totals))), ops, pairs, groups, total)
@@ -162,4 +165,4 @@ def _verdict(ops: pd.DataFrame, groups: pd.DataFrame, total: pd.DataFrame, fewes
         return "regressed"
     if "faster" in verdicts or net_added < -MARGIN:
         return "improved"
-    return "inconclusive" if total["verdict"].iloc[0] == "unclear" else "unchanged"
+    return "inconclusive" if abs(np.log(total["ratio"].iloc[0])) > np.log(_DOUBTFUL_TOTAL) else "unchanged"

@@ -1,6 +1,6 @@
 """Review two builds from their traces."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -79,7 +79,7 @@ def review(
         "budgets": check_budgets(budgets, amounts),
         "findings": findings_frame(_findings(profiles, sides, found)),
     }
-    return Review(" against ".join(_side_name(side) for side in reversed(artifacts)), found.verdict, frames)
+    return Review(_title(artifacts), found.verdict, frames)
 
 
 def _profile(artifact: Any) -> Profile:
@@ -88,13 +88,23 @@ def _profile(artifact: Any) -> Profile:
         return profile
 
 
-def _side_name(artifacts: Sequence[Any]) -> str:
-    paths = [PurePath(each.name) for each in artifacts]
-    stems = {path.name.partition(".")[0] for path in paths}
-    return stems.pop() if len(stems) == 1 or not paths[0].parent.name else paths[0].parent.name
+def _title(artifacts: list[list[Any]]) -> str:
+    """The sides by whatever tells them apart: their files' names, else their folders'."""
+    paths = [[PurePath(each.name) for each in side] for side in artifacts]
+    stems = [{path.name.partition(".")[0] for path in side} for side in paths]
+    for old, new in (stems, [{path.parent.name for path in side} for side in paths]):
+        if len(old) == len(new) == 1 and old != new:
+            return f"{min(new)} against {min(old)}"
+    return "candidate against baseline"
 
 
 def _findings(profiles: list[list[Profile]], sides: list[Side], found: Judgement) -> Iterator[Finding]:
+    if lone := [f"the {name}" for name, side in zip(SIDES, sides, strict=True) if len(side.totals) < 2]:
+        message = (
+            f"The evidence is weak: with one usable trace of {' and one of '.join(lone)}, a change cannot be told "
+            f"from a busy machine. {_ADVICE}"
+        )
+        yield Finding("warning", "weak_evidence", message)
     for name, own, side in zip(SIDES, profiles, sides, strict=True):
         for profile, slowdown, is_used, rows in zip(own, side.slowdown, side.is_used, side.rows, strict=True):
             yield from (Finding("warning", each.code, each.message, profile.name) for each in profile.findings)
@@ -107,13 +117,7 @@ def _findings(profiles: list[list[Profile]], sides: list[Side], found: Judgement
             if (rows < 0).any() or len(rows) < len(side.operations):
                 message = f"{profile.name} ran other ops than the rest of the {name}. Are all its traces of one build?"
                 yield Finding("warning", "mixed_side", message, profile.name)
-        if len(side.totals) < 2:
-            message = (
-                f"The evidence is weak: with one usable trace of the {name}, a change cannot be told from a busy "
-                f"machine. {_ADVICE}"
-            )
-            yield Finding("warning", "weak_evidence", message, name)
-        elif len(np.unique(np.column_stack([side.times, side.totals]), axis=0)) < len(side.totals):
+        if len(np.unique(np.column_stack([side.times, side.totals]), axis=0)) < len(side.totals):
             message = (
                 f"Some traces of the {name} have the very same times. Copies of one trace hide the noise between "
                 "processes."

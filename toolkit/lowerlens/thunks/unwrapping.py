@@ -8,6 +8,7 @@ import pickletools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from google.protobuf import text_format
@@ -151,6 +152,10 @@ def unwrap_text(text: str) -> Unwrapped | None:
     text, renamed = _OLD_NAME.subn(lambda found: _NEW_NAMES[found[0]], text)
     try:
         message = text_format.Parse(text, kind(), allow_unknown_field=True)
+    except RecursionError:
+        levels = accumulate(1 if mark in "{<" else -1 for mark in re.findall("[{<>}]", text))
+        check_limit("depth", max(levels), "the nesting of messages")
+        raise
     except (text_format.ParseError, StopIteration) as error:
         raise FormatError(f"is a text proto that is cut off or damaged: {str(error)[:200]}") from error
     return Unwrapped(message, lossy=True, old_names=renamed > 0)

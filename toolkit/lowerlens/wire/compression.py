@@ -30,7 +30,7 @@ def decompress(data: bytes, codec: str) -> bytes:
         kept, total = [], 0
         for chunk in _chunks(data, codec):
             total += len(chunk)
-            check_limit("decompressed_bytes", total, "the decompressed size")
+            check_limit("decompressed_bytes", total - len(data), "what decompression adds")
             if total <= _KEPT_BYTES:
                 kept.append(chunk)
         return b"".join(kept if total <= _KEPT_BYTES else _chunks(data, codec))
@@ -55,7 +55,7 @@ def _chunks(data: bytes, codec: str) -> Iterator[bytes]:
 
 def decompress_block(data: memoryview, codec: str, size: int) -> bytes:
     """Decode a block whose size is stored outside it."""
-    check_limit("decompressed_bytes", size, "the decompressed size")
+    check_limit("decompressed_bytes", size - len(data), "what decompression adds")
     try:
         block: bytes = pa.Codec(codec).decompress(data, size, asbytes=True)
     except (OSError, pa.ArrowException) as error:

@@ -9,7 +9,8 @@ from lowerlens.errors import LimitError
 class Limits:
     """Assign to a field of `lowerlens.limits` to raise or lower that cap."""
 
-    decompressed_bytes: int = 2**31
+    # What unpacking may add to a file. Weights hardly compress, so a large packed program stays far below this.
+    decompressed_bytes: int = 400_000_000
     # FlatBuffer tables can be shared, so a small file can claim billions of rows. A file may always
     # have as many rows as it has bytes, which no file without such sharing exceeds.
     rows: int = 2**20

@@ -81,7 +81,9 @@ export function memoryMap(buffers, show, height) {
         return pen.text("Nothing is planned here", pen.width / 2, height / 2, pen.width, pen.theme.muted, "center");
       steps.place(LEFT, pen.width);
       offsets.place(bottom, top);
-      pen.text(map.caption, 0, 7, pen.width, pen.theme.muted);
+      const part =
+        steps.span < map.steps ? ` · ${formatCount(Math.round(steps.span))} of ${formatCount(map.steps)} steps` : "";
+      pen.text(map.caption + part, 0, 7, pen.width, pen.theme.muted);
       drawLeftAxis(pen, offsets, LEFT, pen.width, BYTES);
       drawBottomAxis(pen, steps, bottom, null);
       pen.text("step", LEFT - 14, bottom + 13, LEFT, pen.theme.muted, "right");

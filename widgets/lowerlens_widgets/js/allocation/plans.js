@@ -6,6 +6,9 @@ import { exactBytes, formatCount } from "../shared/units.js";
 import { Viewport } from "../shared/viewport.js";
 import { memoryMap } from "./memory_map.js";
 
+// With more steps than pixels the boxes would be one smear, so such a map opens on the steps around its peak.
+const [MOST_STEPS, OPENING_STEPS] = [1200, 240];
+
 /** `ties` has `alpha(buffer)`, `lit()` and `rowsOf(buffers)`, which join buffers to the view's own rows. */
 export function createPlans({ buffers, maps, choices, colourings, stepNames }, ui, ties, height) {
   const byMap = groupRows(range(buffers.size.length), (row) => buffers.map[row]);
@@ -36,7 +39,9 @@ export function createPlans({ buffers, maps, choices, colourings, stepNames }, u
     // Before and after share a scale, so that a smaller plan looks smaller.
     const tops = sides.map((_, side) => shown(side)?.top ?? 0);
     sides.forEach(({ steps, offsets }, side) => {
-      steps.setBounds(0, shown(side)?.steps ?? 1);
+      const { steps: count = 1, peakStep = 0 } = shown(side) ?? {};
+      steps.setBounds(0, count);
+      if (count > MOST_STEPS) steps.show(peakStep - OPENING_STEPS / 2, peakStep + OPENING_STEPS / 2);
       offsets.setBounds(0, 1.02 * largest(tops, 1));
     });
   }

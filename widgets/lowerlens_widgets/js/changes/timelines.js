@@ -20,7 +20,15 @@ export function timelines({ spans, label, fill, verdict }, ui) {
       top: which ? CAPTION + GAP + (2 * depths - 1 - level) * LANE : CAPTION + level * LANE,
     })),
   );
-  const firsts = [0, 1].map((which) => new Map(all.filter((span) => side[span] === which).reverse().map((span) => [row[span], span])));
+  const firsts = [0, 1].map(
+    (which) =>
+      new Map(
+        all
+          .filter((span) => side[span] === which)
+          .reverse()
+          .map((span) => [row[span], span]),
+      ),
+  );
   const bottom = CAPTION + GAP + 2 * depths * LANE;
   const extent = (span) => [start[span], start[span] + duration[span]].map((time) => viewport.toNearPixel(time));
 
@@ -33,7 +41,10 @@ export function timelines({ spans, label, fill, verdict }, ui) {
       if (!isChosen && isQuiet && from[1] - from[0] < 3) continue;
       pen.alpha(isChosen ? 0.8 : 0.35 * ui.alphaOf(op));
       const top = CAPTION + depths * LANE;
-      pen.fill(ribbon(from[0], from[1] - 1, top, to[0], to[1] - 1, top + GAP), pen.theme.fill(isChosen && isQuiet ? 0 : fill[op]));
+      pen.fill(
+        ribbon(from[0], from[1] - 1, top, to[0], to[1] - 1, top + GAP),
+        pen.theme.fill(isChosen && isQuiet ? 0 : fill[op]),
+      );
     }
   }
 
@@ -51,7 +62,8 @@ export function timelines({ spans, label, fill, verdict }, ui) {
         visitVisible(lane.spans, spans, viewport, (span, left, right) => {
           pen.alpha(ui.alphaOf(row[span]));
           drawBox(pen, left, right, lane.top, LANE - 1, fill[row[span]], label.at(row[span]));
-          if (ui.selected.has(row[span])) pen.outline(left, lane.top, Math.max(right - left - 1, 2), LANE - 1, pen.theme.ink);
+          if (ui.selected.has(row[span]))
+            pen.outline(left, lane.top, Math.max(right - left - 1, 2), LANE - 1, pen.theme.ink);
         });
       }
     },
@@ -59,7 +71,10 @@ export function timelines({ spans, label, fill, verdict }, ui) {
       const lane = lanes.find(({ top }) => y >= top && y < top + LANE);
       const span = lane && spanAt(lane.spans, spans, viewport.toValue(x), 2 / viewport.pixelsPerValue);
       if (span === undefined) return null;
-      return { rows: [row[span]], open: () => viewport.show(start[span] - duration[span], start[span] + 2 * duration[span]) };
+      return {
+        rows: [row[span]],
+        open: () => viewport.show(start[span] - duration[span], start[span] + 2 * duration[span]),
+      };
     },
     reveal(op) {
       const span = firsts[1].get(op) ?? firsts[0].get(op);

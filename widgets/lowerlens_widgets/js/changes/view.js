@@ -11,10 +11,20 @@ import { waterfall } from "./waterfall.js";
 function distributions({ side, ns }, rows) {
   const times = rows.map((row) => ns[row]);
   const [low, high] = [0.95 * Math.min(...times), 1.05 * largest(times, 1)];
-  const dot = (row) => element("i", { title: formatNs(ns[row]), style: { left: `${(100 * (ns[row] - low)) / (high - low)}%` } });
-  const line = (name, which) => [element("dt", {}, name), element("dd.ll-dots", {}, rows.filter((row) => side[row] === which).map(dot))];
-  const ends = element("dd.ll-ends", {}, [formatNs(low), "a dot per process", formatNs(high)].map((text) => element("span", {}, text)));
-  return rows.length > 0 && element("dl.ll-processes", {}, line("baseline", 0), line("candidate", 1), element("dt"), ends);
+  const dot = (row) =>
+    element("i", { title: formatNs(ns[row]), style: { left: `${(100 * (ns[row] - low)) / (high - low)}%` } });
+  const line = (name, which) => [
+    element("dt", {}, name),
+    element("dd.ll-dots", {}, rows.filter((row) => side[row] === which).map(dot)),
+  ];
+  const ends = element(
+    "dd.ll-ends",
+    {},
+    [formatNs(low), "a dot per process", formatNs(high)].map((text) => element("span", {}, text)),
+  );
+  return (
+    rows.length > 0 && element("dl.ll-processes", {}, line("baseline", 0), line("candidate", 1), element("dt"), ends)
+  );
 }
 
 export const render = renderer((data, ui) => {
@@ -22,21 +32,34 @@ export const render = renderer((data, ui) => {
   const count = label.length;
   const format = data.unit === "ns" ? formatNs : formatBytes;
   const signed = (value) => (value > 0 ? "+" : "") + format(value);
-  const runs = data.spans?.row.length > 0 && timelines(data, ui);
+  const runs = data.spans?.row.length ? timelines(data, ui) : null;
 
   function describe(rows) {
     const [row] = rows;
-    if (rows.length > 1) return { title: counted(rows.length, "row"), facts: [["change", signed(rows.reduce((sum, each) => sum + change[each], 0))]] };
+    if (rows.length > 1)
+      return {
+        title: counted(rows.length, "row"),
+        facts: [["change", signed(rows.reduce((sum, each) => sum + change[each], 0))]],
+      };
     return {
       title: label.at(row),
       facts: [
         ["verdict", verdict.at(row)],
-        ["change", Number.isFinite(change[row]) && `${format(before[row]) || "none"} → ${format(after[row]) || "none"}, ${signed(change[row])}`],
+        [
+          "change",
+          Number.isFinite(change[row]) &&
+            `${format(before[row]) || "none"} → ${format(after[row]) || "none"}, ${signed(change[row])}`,
+        ],
         ["ratio", interval?.at(row)],
         ["why", reason.at(row)],
         ["event", data.event?.at(row)],
       ],
-      extra: () => samples && distributions(samples, rowsWhere(samples.row.length, (at) => samples.row[at] === row)),
+      extra: () =>
+        samples &&
+        distributions(
+          samples,
+          rowsWhere(samples.row.length, (at) => samples.row[at] === row),
+        ),
     };
   }
 
@@ -44,19 +67,26 @@ export const render = renderer((data, ui) => {
   return {
     count,
     tools: [],
-    stage: [...data.notes.map((note) => element("div.ll-note", {}, note)), ui.panel(waterfall(data, ui, signed)), runs && ui.panel(runs)],
+    stage: [
+      ...data.notes.map((note) => element("div.ll-note", {}, note)),
+      ui.panel(waterfall(data, ui, signed)),
+      runs && ui.panel(runs),
+    ],
     legend: () => data.legend,
     matcher: (query) => matcher(query, [label, verdict, reason]),
     describe,
     overview: () =>
       total && {
         title: "The whole run",
-        facts: [["verdict", total.verdict], ["ratio", total.interval]],
+        facts: [
+          ["verdict", total.verdict],
+          ["ratio", total.interval],
+        ],
         extra: () => distributions(total, range(total.ns.length)),
       },
-    reveal: (row) => runs && runs.reveal(row),
+    reveal: (row) => runs?.reveal(row),
     zoom: runs && ((factor) => runs.viewport.zoom(factor)),
-    reset: () => runs && runs.viewport.reset(),
+    reset: () => runs?.viewport.reset(),
     table: {
       rows: () => rowsWhere(count, ui.isMatch ?? (() => true)),
       caption: (rows) => counted(rows.length, interval ? "op" : "difference"),

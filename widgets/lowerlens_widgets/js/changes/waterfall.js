@@ -7,7 +7,8 @@ const [CAPTION, ROW, VALUE] = [20, 23, 80];
 export function waterfall({ caption, bars }, ui, signed) {
   const ends = bars.flatMap(({ start, change }) => [start, start + change]);
   const viewport = new Viewport(-largest(ends.map((end) => -end)), largest(ends));
-  const isChosen = ({ rows }) => rows.length > 0 && rows.length === ui.selected.size && rows.every((row) => ui.selected.has(row));
+  const isChosen = ({ rows }) =>
+    rows.length > 0 && rows.length === ui.selected.size && rows.every((row) => ui.selected.has(row));
   return {
     label: "Waterfall of the change",
     height: CAPTION + ROW * bars.length + 8,

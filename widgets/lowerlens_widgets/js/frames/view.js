@@ -1,5 +1,6 @@
 // Any frame as a table that sorts and filters.
 import { rowsWhere, TextColumn } from "../shared/columns.js";
+import { element } from "../shared/dom.js";
 import { matcher } from "../shared/search.js";
 import { renderer } from "../shared/shell.js";
 import { counted, formatCount } from "../shared/units.js";
@@ -8,7 +9,7 @@ const PIXELS_PER_LETTER = 7;
 const formatNumber = (value) =>
   Number.isInteger(value) ? formatCount(value) : Number.isNaN(value) ? "" : String(Number(value.toPrecision(5)));
 
-export const render = renderer(({ count, columns, note }, ui) => {
+export const render = renderer(({ count, columns, note, messages }, ui) => {
   const shown = columns.map(({ title, values, letters }) => {
     const least = PIXELS_PER_LETTER * Math.min(Math.max(letters, title.length + 2), 32) + 14;
     if (values instanceof TextColumn)
@@ -21,7 +22,7 @@ export const render = renderer(({ count, columns, note }, ui) => {
   return {
     count,
     tools: [],
-    stage: [],
+    stage: messages.map((message) => element("div.ll-note", {}, message)),
     matcher: (query) => matcher(query, (searched ??= columns.map(asText))),
     describe: ([row]) => ({
       title: `Row ${formatCount(row)}`,

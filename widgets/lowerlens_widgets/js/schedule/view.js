@@ -126,6 +126,9 @@ export const render = renderer((data, ui) => {
     legend: () => [
       ...state.colouring.legend,
       ...kinds.filter((kind) => state.settings[kind]).map((kind) => ({ label: kind, mark: EDGE_MARKS[kind] })),
+      ...(state.layout.edges.far.some((isFar, edge) => isFar && state.isShown(edge))
+        ? [{ label: "far edge, whole once its step is selected", mark: "stub" }]
+        : []),
       ...(state.settings.chain ? [{ label: "longest chain", mark: "chain" }] : []),
     ],
     matcher: (query) =>

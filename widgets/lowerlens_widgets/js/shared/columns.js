@@ -18,7 +18,7 @@ export function decodeScene({ spec, blob }) {
   const aligned = blob.byteOffset % 8 === 0;
   const buffer = aligned ? blob.buffer : blob.buffer.slice(blob.byteOffset, blob.byteOffset + blob.byteLength);
   const base = aligned ? blob.byteOffset : 0;
-  return JSON.parse(spec, (key, value) => {
+  return JSON.parse(spec, (_, value) => {
     if (value?.$array) return new ARRAYS[value.$array](buffer, base + value.offset, value.length);
     return value?.$codes ? new TextColumn(value.$codes, value.values) : value;
   });

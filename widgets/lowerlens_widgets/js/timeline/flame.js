@@ -43,7 +43,7 @@ export function flame({ tracks, lanes, sites, counters }, ui, state) {
     let path = `M0 ${base}`;
     for (let x = 0; x < pen.width; x++)
       path += `V${base - (COUNTER * bytesAt(each, viewport.toValue(x + 1))) / each.peak}h1`;
-    pen.fill(`${path}V${base}Z`, pen.theme.fill(0));
+    pen.fill(`${path}V${base}Z`, pen.theme.neutral);
   }
 
   function drawSpans(pen) {

@@ -11,8 +11,8 @@ export function runStrip({ runs }, state) {
   const count = runs.start.length;
   const warm = runs.duration.filter((_, run) => runs.comparable[run]).sort();
   const median = (warm[(warm.length - 1) >> 1] + warm[warm.length >> 1]) / 2;
-  // A load or a cold run can dwarf the rest, so bars are cut off above the warm ones.
-  const ceiling = Math.min(largest(runs.duration, 1), Math.max(1.3 * (warm.at(-1) ?? Infinity), 1));
+  // A load, a cold run or an outlier can dwarf the rest, so bars are cut off.
+  const ceiling = Math.min(largest(runs.duration, 1), Math.max(Math.min(1.3 * warm.at(-1), 4 * median), 1));
   let perRun = 1;
 
   /** The slowest of the runs that share the pixel or bar at `x`. */

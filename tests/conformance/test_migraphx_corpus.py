@@ -1,0 +1,73 @@
+"""The reader and the passes against real MIGraphX output."""
+
+import json
+
+import msgpack
+
+import lowerlens as ll
+from support import CORPUS, counts, each_in_corpus, needs_corpus, read_json, rows
+
+each_case = each_in_corpus("migraphx/*/*/case.json")
+
+
+def release(path):
+    return path.parents[1].name.removeprefix("rocm-").partition("-")[0]
+
+
+@each_case
+def test_every_stage_equals_the_real_one_byte_for_byte(path):
+    before = ll.load(path.with_name("before.txt"))
+    assert before.to_text() == path.with_name("before.txt").read_text()
+    for run in read_json(path)["runs"].values():
+        model = ll.migraphx.AllocationModel(needs_out_params=run["needs_out_params"])
+        replaced = ll.migraphx.replace_allocate(before, run["offload_copy"], model, release(path))
+        cleaned = ll.migraphx.dead_code_elimination(replaced)
+        coloured = ll.migraphx.memory_coloring(cleaned)
+        for stage, result in (("replace_allocate", replaced), ("dce", cleaned), ("memory_coloring", coloured)):
+            assert result.after.to_text() == path.with_name(run[stage]["file"]).read_text(), stage
+            assert counts(result.after.instructions["op"]) == run[stage]["ops"]
+        assert coloured.changes["reason"].str.len().gt(10).all()
+
+
+@each_in_corpus("migraphx/*/*/*.mxr", "migraphx/*/*/before.json")
+def test_serialized_programs_print_as_the_real_text_and_round_trip(path, tmp_path):
+    program = ll.load(path, rocm=release(path))
+    assert program.to_text() == path.with_suffix(".txt").read_text()
+    parse = json.loads if path.suffix == ".json" else msgpack.unpackb
+    assert parse(program.save(tmp_path / path.name).read_bytes()) == parse(path.read_bytes())
+
+
+@each_case
+def test_the_only_memory_errors_are_the_two_faults_of_migraphx(path):
+    for name in {run["memory_coloring"]["file"] for run in read_json(path)["runs"].values()}:
+        program = ll.load(path.with_name(name), rocm=release(path))
+        errors = set(program.findings.query("severity == 'error'")["code"])
+        offsets = program.instructions["offset_bytes"]
+        assert ("offset_wrapped" in errors) == bool((offsets >= 2**63).any())
+        assert errors - {"offset_wrapped"} <= (
+            {"if_result_overwritten"} if "if" in set(program.instructions["op"]) else set()
+        )
+
+
+@needs_corpus
+def test_an_overwritten_if_result_is_named():
+    findings = ll.load(CORPUS / "migraphx/rocm-6.1.2/if_simple/offload_copy.3_memory_coloring.txt").findings
+    assert "if_result_overwritten" in findings["code"].tolist()
+
+
+@each_in_corpus("migraphx/real_world/*", "migraphx/traces/*", keep=lambda path: path.suffix != ".json")
+def test_logs_and_pasted_text_have_the_listings_that_were_counted(path):
+    artifact, wanted = ll.load(path), read_json(path.with_name("expected.json"))[path.name]
+    assert "unreadable_line" not in artifact.findings["code"].tolist()
+    known = wanted.get("each_listing") or wanted.get("selected_program_listings", {})
+    if artifact.kind == "migraphx":
+        assert counts(artifact.instructions["op"]) == ([each["ops"] for each in known.values()] or [{}])[-1]
+        assert len(artifact.perf_groups) == (
+            len(summary) if isinstance(summary := wanted.get("summary_rows", 0), dict | list) else summary
+        )
+        return
+    listings = artifact.listings
+    assert (len(listings), listings["instructions"].sum()) == (wanted["listings"], wanted["instruction_lines"])
+    numbers = {f"line_{line}": listing for listing, line in rows(listings, "listing", "line")}
+    for line, each in known.items():
+        assert counts(artifact.program(numbers[line]).instructions["op"]) == each["ops"]

@@ -1,0 +1,35 @@
+"""Reviews of real traces, whose truth follows from the change that was made to the model."""
+
+import pytest
+
+import lowerlens as ll
+from support import CORPUS, needs_corpus, read_json, rows
+
+FOLDER = CORPUS / "executorch/regression"
+
+
+@needs_corpus
+@pytest.mark.parametrize("joined", [True, False])
+@pytest.mark.parametrize("disturbed", [True, False])
+def test_every_case_comes_out_right(joined, disturbed):
+    for case in read_json(FOLDER / "cases.json"):
+        sides, left_out = [], case["candidate"]["disturbed_etdumps"] * disturbed
+        for side, extra in ((case["baseline"], []), (case["candidate"], left_out)):
+            program = ll.load(FOLDER / side["program"]) if joined else None
+            sides.append([ll.load(FOLDER / name, program=program) for name in side["etdumps"] + extra])
+        review = ll.review(*sides)
+        found = rows(
+            review.ops.query("verdict != 'unchanged'"), "verdict", "baseline_instruction", "candidate_instruction"
+        )
+        slower = [("slower", each["baseline_instruction"], each["candidate_instruction"]) for each in case["slower"]]
+        assert found == slower + [("added", None, each["candidate_instruction"]) for each in case["inserted"]], case[
+            "name"
+        ]
+        assert review.ops["event"][: len(slower)].tolist() == [
+            each["event"].removeprefix("delegate:") for each in case["slower"]
+        ]
+        assert review.verdict == ("regressed" if found else "unchanged")
+        pairs = rows(review.ops.dropna(subset="ratio"), "baseline_instruction", "candidate_instruction")
+        assert sorted(map(list, set(pairs))) == case["instruction_pairs"]
+        assert review.processes.query("not used")["trace"].tolist() == left_out
+        assert ("3x3 to 5x5" in review.headline) == bool(joined and slower)

@@ -1,0 +1,142 @@
+"""A real JupyterLab on 127.0.0.1, driven in the system's Chromium. Tests, benchmarks and screenshots share this."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlparse
+
+from playwright.sync_api import sync_playwright
+
+CHROMIUM = os.environ.get("LOWERLENS_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+
+_QUIET = [
+    "--no-browser",
+    "--LabApp.news_url=None",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager=readonly",
+    "--LabApp.expose_app_in_browser=True",
+]
+_SETTINGS = {
+    "notebook-extension/tracker": {"windowingMode": "none"},
+    "apputils-extension/notification": {"fetchNews": "false"},
+}
+_IDLE = """() => {
+  const context = window.jupyterapp?.shell.currentWidget?.sessionContext;
+  return context?.session?.kernel?.status === "idle" && context.session.kernel.connectionStatus === "connected";
+}"""
+_RUN = """async (source) => {
+  const notebook = window.jupyterapp.shell.currentWidget.content;
+  notebook.activeCellIndex = notebook.widgets.length - 1;
+  await window.jupyterapp.commands.execute("notebook:clear-all-cell-outputs");
+  notebook.activeCell.model.sharedModel.setSource(source);
+  await window.jupyterapp.commands.execute("notebook:run-cell");
+}"""
+_EVALUATE = """async (expression) => {
+  const { kernel } = window.jupyterapp.shell.currentWidget.sessionContext.session;
+  const request = { code: "", silent: true, user_expressions: { value: expression } };
+  return (await kernel.requestExecute(request).done).content.user_expressions.value;
+}"""
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
+
+
+@contextmanager
+def watched_page(browser, width=1300, height=1300, **options):
+    """A page that may reach nothing but this machine, and that fails on any error in its console."""
+    page, problems = browser.new_page(viewport={"width": width, "height": height}, **options), []
+
+    def block(route):
+        problems.append(f"a request for {route.request.url}")
+        route.abort()
+
+    page.route(lambda url: urlparse(url).scheme.startswith("http") and urlparse(url).hostname != "127.0.0.1", block)
+    page.on("pageerror", lambda error: problems.append(error.stack))
+    page.on(
+        "console", lambda message: message.type == "error" and problems.append(f"{message.text} {message.location}")
+    )
+    try:
+        yield page
+    finally:
+        page.close()
+    assert problems == []
+
+
+@contextmanager
+def lab_server(folder, *files):
+    """Run `lowerlens lab` with private Jupyter folders, and give the address that it would open."""
+    folder, token = Path(folder), secrets.token_hex(8)
+    private = {f"JUPYTER_{name}_DIR": str(folder / name) for name in ("CONFIG", "DATA", "RUNTIME")} | {
+        "IPYTHONDIR": str(folder / "ipython")
+    }
+    for plugin, settings in _SETTINGS.items():
+        path = folder / "CONFIG/lab/user-settings/@jupyterlab" / f"{plugin}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(settings))
+    command = [sys.executable, "-m", "lowerlens", "lab", *files, "--ip", "127.0.0.1", "--port", "0", *_QUIET]
+    with (folder / "server.log").open("w") as log:
+        server = subprocess.Popen(
+            command, cwd=folder, env=os.environ | private | {"JUPYTER_TOKEN": token}, stdout=log, stderr=log
+        )
+    try:
+        for _ in range(600):
+            assert server.poll() is None, (folder / "server.log").read_text()
+            time.sleep(0.1)
+            if started := [path for path in (folder / "RUNTIME").glob("jpserver-*.json") if path.stat().st_size]:
+                break
+        yield f"{json.loads(started[0].read_text())['url']}?token={token}"
+    finally:
+        server.terminate()
+        server.wait(30)
+
+
+class Notebook:
+    """The notebook that is open at an address."""
+
+    def __init__(self, page, url):
+        self.page = page
+        page.goto(url)
+        page.wait_for_function(_IDLE, timeout=120_000)
+        page.evaluate("window.jupyterapp.shell.collapseLeft()")
+
+    def command(self, name, **arguments):
+        self.page.evaluate(
+            "async ([name, args]) => void (await window.jupyterapp.commands.execute(name, args))", [name, arguments]
+        )
+
+    def run(self, source):
+        """Run code in place of the last cell."""
+        self.page.evaluate(_RUN, source)
+        assert (
+            self.page.locator(".jp-OutputArea [data-mime-type='application/vnd.jupyter.error']").all_inner_texts() == []
+        )
+
+    def show(self, expression):
+        """Display a widget as `view`, and give its element once it is drawn."""
+        self.run(f"import lowerlens as ll\nview = {expression}\nview")
+        view = self.page.locator(".ll-view[data-drawn]").first
+        view.wait_for(timeout=60_000)
+        view.scroll_into_view_if_needed()
+        return view
+
+    def value(self, expression):
+        reply = self.page.evaluate(_EVALUATE, expression)
+        assert reply["status"] == "ok", reply
+        return reply["data"]["text/plain"]
+
+    def wait_until(self, condition):
+        for _ in range(100):
+            if self.value(f"bool({condition})") == "True":
+                return
+            self.page.wait_for_timeout(100)
+        raise AssertionError(f"{condition} never became true")

@@ -1,0 +1,96 @@
+"""What several test files share."""
+
+import json
+import os
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import lowerlens as ll
+from lowerlens.cli import main
+
+ROOT = Path(__file__).parents[1]
+CORPUS = Path(os.environ.get("LOWERLENS_CORPUS", "no corpus"))
+needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="LOWERLENS_CORPUS does not name the corpus")
+
+# One small sample of each kind and form.
+SMALL = [
+    "tagger.pte",
+    "mlp_external.ptd",
+    "mlp_bundled.bpte",
+    "tagger.etdp",
+    "tagger.etrecord",
+    "migraphx_if.txt",
+    "migraphx_views.mxr",
+    "migraphx_passes.log",
+    "jax_control_flow-cache",
+    "thunky_control.pb",
+    "ckernel_tiny.json",
+    "ckernel_v8_decode.json",
+]
+
+
+def each_in_corpus(*patterns, keep=lambda path: True):
+    """Run a test for each file that matches, as its argument `path`."""
+    if not CORPUS.is_dir():
+        return pytest.mark.parametrize("path", [pytest.param(None, marks=needs_corpus)])
+    paths = sorted(path for pattern in patterns for path in CORPUS.glob(pattern) if keep(path))
+    assert paths, f"The corpus has no {patterns}"
+    return pytest.mark.parametrize("path", paths, ids=[str(path.relative_to(CORPUS)) for path in paths])
+
+
+def read_json(path):
+    return json.loads(Path(path).read_bytes())
+
+
+def rows(frame, *columns):
+    """The columns as tuples of plain values, with None for a missing one."""
+    return list(zip(*(frame[name].to_numpy(object, na_value=None) for name in columns), strict=True))
+
+
+def counts(column):
+    return {key: count for key, count in column.value_counts().items() if count}
+
+
+@cache
+def sample(name, **companions):
+    return ll.load(ll.sample(name), **{key: ll.sample(value) for key, value in companions.items()})
+
+
+def models_of(artifact):
+    return [artifact._model(view, next(iter(artifact._parts()), None)) for view in artifact._views()]
+
+
+def assert_same_frames(one, other):
+    assert list(one.frames) == list(other.frames)
+    for name in one.frames:
+        pd.testing.assert_frame_equal(one.frames[name], other.frames[name], obj=name)
+
+
+def cli(*arguments):
+    # With colour on, click passes escape sequences through, as it does to a terminal.
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, color=True)
+
+
+def written_trace(ops, runs=4, overhead=100):
+    """A trace whose every run has these (name, nanoseconds). A name in brackets is an event inside a delegate."""
+    writer, now = ll.etdump.Writer(), 1000
+    for _ in range(runs):
+        writer.block("Execute")
+        start = now
+        for instruction, (name, duration) in enumerate(ops):
+            end = now + int(duration)
+            if name.startswith("["):
+                writer.log_delegate(name[1:-1], now, end, instruction=instruction)
+            else:
+                writer.log_profile(f"native_call_{name}", now, end, instruction=instruction)
+            writer.log_profile(
+                "DELEGATE_CALL" if name.startswith("[") else "OPERATOR_CALL", now, end, instruction=instruction
+            )
+            now = end
+        now += overhead
+        writer.log_profile("Method::execute", start, now)
+    return writer.to_bytes()

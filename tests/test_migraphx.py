@@ -1,0 +1,122 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import lowerlens as ll
+from support import rows, sample
+
+SHAPE = "float_type, {2, 4}, {4, 1}"
+TRANSPOSED = f"""module: "main"
+x = @param:x -> {SHAPE}
+@1 = allocate[shape={SHAPE},buf_type=nullopt] -> {SHAPE}
+@2 = gpu::code_object[code_object=8,symbol_name=relu,global=8,local=8,](x,@1) -> {SHAPE}
+@3 = transpose[permutation={{1, 0}}](@2) -> float_type, {{4, 2}}, {{1, 4}}
+@4 = @return(@3)
+"""
+
+
+def each_line(edit):
+    return lambda text: "".join(edit(line) + "\n" for line in text.splitlines())
+
+
+@pytest.mark.parametrize(
+    "paste",
+    [
+        each_line(lambda line: f"    {line}"),
+        each_line(lambda line: f"> {line}"),
+        each_line(lambda line: f"\x1b[32m{line}\x1b[0m"),
+        each_line(lambda line: f"2026-01-05 10:00:00.123 [INFO] {line}"),
+        lambda text: f"Here is mine:\n```text\n{text}```\nAny ideas?",
+        lambda text: f"Running [ MIGraphX Version: 2.9.0 ]\nCompiling ...\n{text}Allocating params ...\n",
+    ],
+    ids=["indented", "quoted", "coloured", "log prefix", "fenced", "chatter"],
+)
+def test_pasted_ir_gives_the_same_program(paste):
+    text = ll.sample("migraphx_if.txt").read_text()
+    assert ll.load(paste(text).encode()).to_text() == text
+
+
+def test_an_unreadable_line_is_reported_by_number_and_blocks_the_passes():
+    program = ll.load(TRANSPOSED.replace("(x,@1) ->", "(x,@1 ->").encode())
+    assert program.findings.set_index("code")["place"]["unreadable_line"] == "line 4"
+    with pytest.raises(ll.LowerlensError, match="whole program"):
+        ll.migraphx.replace_allocate(program)
+
+
+def test_a_fragment_loads_with_a_finding():
+    assert "undefined_name" in ll.load("\n".join(TRANSPOSED.splitlines()[3:]).encode()).findings["code"].tolist()
+
+
+def test_a_returned_view_is_explained_and_the_release_decides_its_buffer():
+    old, new = (ll.migraphx.replace_allocate(ll.load(TRANSPOSED.encode()), rocm=rocm) for rocm in ("6.1.2", "7.1.1"))
+    assert "returned as output 0 through a transpose" in " ".join(old.changes["reason"])
+    assert rows(old.after.outputs, "parameter", "buffer_shape_text", "views") == [
+        ("main:#output_0", SHAPE, ("transpose",))
+    ]
+    assert "hip::copy" in new.after.instructions["op"].tolist()
+    assert (old.after.offload_copy, new.after.rocm) == (False, "7.1.1")
+
+
+@st.composite
+def graphs(draw):
+    """Kernels that read any earlier results, as text and as the tree of kernels behind the returned value."""
+    lines, values = [f"x = @param:x -> {SHAPE}"], {"x": "x"}
+    for kernel in range(draw(st.integers(1, 12))):
+        inputs = draw(st.lists(st.sampled_from(list(values)), min_size=1, max_size=2))
+        shape, at = f"float_type, {{{draw(st.integers(1, 300))}}}, {{1}}", len(lines)
+        lines.append(f"@{at} = allocate[shape={shape},buf_type=nullopt] -> {shape}")
+        lines.append(
+            f"@{at + 1} = gpu::code_object[code_object=8,symbol_name=k{kernel},]({','.join(inputs)},@{at}) -> {shape}"
+        )
+        values[f"@{at + 1}"] = (f"k{kernel}", *(values[name] for name in inputs))
+    return "\n".join(['module: "main"', *lines, f"@{len(lines)} = @return(@{len(lines) - 1})\n"]), values[
+        f"@{len(lines) - 1}"
+    ]
+
+
+@given(graphs(), st.booleans())
+def test_the_passes_keep_the_data_flow(graph, offload_copy):
+    """Run the coloured program on a model of scratch, in which a byte holds the tree that last wrote it."""
+    text, wanted = graph
+    replaced = ll.migraphx.replace_allocate(ll.load(text.encode()), offload_copy)
+    program = ll.migraphx.memory_coloring(ll.migraphx.dead_code_elimination(replaced)).after
+    operands = program.operands.groupby("position")["name"].agg(list)
+    places, memory = {"x": ["x"]}, {"x": "x"}
+
+    def read(name):
+        [tree] = {memory[byte] for byte in places[name]}
+        return tree
+
+    for position, name, op, attributes, offset, size in rows(
+        program.instructions, "position", "name", "op", "attributes", "offset_bytes", "size_bytes"
+    ):
+        places[name] = range(offset, offset + size) if op == "load" else [name]
+        if op == "gpu::code_object":
+            *inputs, output = operands[position]
+            assert not any(set(places[output]) & set(places[each]) for each in inputs)
+            places[name] = places[output]
+            memory |= dict.fromkeys(
+                places[output], (attributes.split("symbol_name=")[1].rstrip(","), *map(read, inputs))
+            )
+    assert read(operands.iloc[-1][0]) == wanted
+
+
+def test_a_log_says_what_each_pass_changed():
+    log = sample("migraphx_passes.log")
+    sizes = log.listings.query("whole")["instructions"].diff().dropna()
+    assert (log.passes["added"] - log.passes["removed"]).tolist() == sizes.tolist()
+
+
+def perf_report(milliseconds):
+    lines = TRANSPOSED.splitlines()[1:-1]
+    timed = "\n".join(f"{line}: {each}ms, 25%" for line, each in zip(lines, milliseconds, strict=True))
+    return ll.load(f'module: "main"\n{timed}\n@4 = @return(@3)\n'.encode())
+
+
+def test_perf_reports_have_a_timeline_and_review_like_traces():
+    assert rows(perf_report([0.001, 0.002, 0.5, 0.003]).timeline().spans, "start_ns", "duration_ns")[2] == (
+        3000,
+        500_000,
+    )
+    sides = [[perf_report([0.001, 0.002, kernel * noise, 0.003]) for noise in (0.99, 1, 1.01)] for kernel in (0.5, 0.8)]
+    assert rows(ll.review(*sides).ops.query("verdict != 'unchanged'"), "op", "verdict") == [("relu", "slower")]

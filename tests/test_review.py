@@ -1,0 +1,167 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import lowerlens as ll
+from lowerlens.models.frames import make_frame
+from lowerlens.models.profile import RUN_SPANS, TIMED_OPERATIONS, Profile
+from lowerlens.regression.judging import gather, judge
+from support import assert_same_frames, rows, sample, written_trace
+
+MODEL = [("conv.out", 50_000), ("relu.out", 500), ("conv.out", 140_000), ("relu.out", 500), ("mm.out", 30_000)]
+JITTER = (0.99, 1.0, 1.012)
+
+
+def side(ops, speeds=JITTER):
+    return [ll.load(written_trace([(name, time * speed) for name, time in ops])) for speed in speeds]
+
+
+def changed(review):
+    return rows(review.ops.query("verdict != 'unchanged'"), "verdict", "baseline_instruction", "candidate_instruction")
+
+
+def test_an_inserted_layer_leaves_the_rest_paired_and_the_changes_add_up():
+    candidate = [*MODEL[:2], ("conv.out", 20_000), ("relu.out", 500), ("conv.out", 280_000), *MODEL[3:]]
+    review = ll.review(side(MODEL), side(candidate))
+    assert changed(review) == [("slower", 2, 4), ("added", None, 2), ("added", None, 3)]
+    assert review.ops["change_ns"].sum() == pytest.approx(160_500, rel=0.002)
+    assert review.ops["ratio_low"][0] < 2 < review.ops["ratio_high"][0]
+    assert (review.verdict, ll.review(side(candidate), side(MODEL)).verdict) == ("regressed", "improved")
+
+
+def test_a_disturbed_process_is_left_out_but_a_slowdown_of_all_is_a_regression():
+    review = ll.review(side(MODEL), side(MODEL, (*JITTER, 1.6)))
+    assert (review.verdict, review.processes["used"].tolist()) == ("unchanged", [True] * 6 + [False])
+    assert ll.review(side(MODEL), side(MODEL, (1.59, 1.6, 1.62))).verdict == "regressed"
+
+
+def test_small_changes_alarm_only_when_they_add_up():
+    many = [("conv.out", 1000), ("add.out", 4000)] * 100
+    assert ll.review(side(many), side([("conv.out", 2000), *many[1:]])).verdict == "unchanged"
+    review = ll.review(side(many), side([("conv.out", 1200), ("add.out", 4000)] * 100))
+    assert (review.verdict, changed(review)) == ("regressed", [])
+    assert rows(review.groups.query("verdict == 'slower'"), "op", "ops") == [("conv.out", 100)]
+
+
+def test_a_tick_of_a_coarse_timer_is_no_alarm():
+    def processes(first, second):
+        return [
+            ll.load(written_trace([("[A #1]", first), ("[B #1]", second), ("mm.out", 80_000 * speed)]))
+            for speed in JITTER
+        ]
+
+    assert ll.review(processes(0, 1000), processes(1000, 2000)).verdict == "unchanged"
+
+
+def test_an_op_that_left_its_delegate_is_explained():
+    before, after = (
+        [("[Convolution #1]", 50_000), middle] for middle in (("[Softmax (NC, F32) #1]", 1000), ("_softmax.out", 9000))
+    )
+    assert "fell out of the delegate" in ll.review(side(before, [1] * 3), side(after, [1] * 3)).headline
+
+
+def test_one_trace_a_side_is_ranked_and_inconclusive():
+    review = ll.review(side(MODEL, [1]), side([*MODEL[:4], ("mm.out", 90_000)], [1]))
+    assert (review.verdict, review.passed, changed(review)) == ("inconclusive", True, [("unclear", 4, 4)])
+    assert "three traces a side" in review.findings["message"][0]
+
+
+def test_unrelated_models_and_logged_intermediates_draw_warnings():
+    review = ll.review(ll.sample("tagger.etdp"), ll.sample("mobilenet_portable.etdp"))
+    assert {"unrelated_models", "logged_intermediates"} <= set(review.findings["code"])
+
+
+@pytest.mark.parametrize(
+    ("budgets", "passed"),
+    [
+        ({}, False),
+        ({"time": "50%"}, True),
+        ({"time": "10us"}, False),
+        ({"time": "50%", "size": "1KiB"}, False),
+        ({"time": "50%", "memory": "50%"}, True),
+    ],
+)
+def test_budgets_adjust_the_gate(budgets, passed):
+    review = ll.review(ll.sample("baseline"), ll.sample("candidate"), budgets=budgets)
+    assert (review.verdict, review.passed) == ("regressed", passed)
+    assert "weight 3x3 to 5x5" in review.headline
+
+
+@pytest.mark.parametrize("budgets", [{"time": "5"}, {"time": "fast"}, {"speed": "5%"}, {"size": "1%"}])
+def test_a_budget_that_cannot_be_checked_is_an_error(budgets):
+    with pytest.raises(ll.LowerlensError, match="budget"):
+        ll.review(side(MODEL), side(MODEL), budgets=budgets)
+
+
+def test_json_round_trips_and_a_later_version_is_refused():
+    review = ll.review(ll.sample("baseline"), ll.sample("candidate"), budgets={"size": "1%"})
+    assert_same_frames(ll.Review.from_json(review.to_json().encode()), review)
+    with pytest.raises(ll.LowerlensError, match="version 2"):
+        ll.Review.from_json(json.dumps(json.loads(review.to_json()) | {"format_version": 2}).encode())
+
+
+def test_a_review_stored_in_version_1_opens_whole():
+    path = Path(__file__).with_name("stored") / "review_v1.json"
+    review, stored = ll.Review.from_json(path), json.loads(path.read_text())
+    assert review.verdict == stored["verdict"]
+    for name, frame in review.frames.items():
+        assert rows(frame, *stored[name][0]) == [tuple(row.values()) for row in stored[name]]
+
+
+def simulated_side(generator, times, noise):
+    """Three processes. Each has a speed of its own, and each op a further error of its own."""
+    profiles = []
+    for _ in range(3):
+        medians = times * np.exp(generator.normal(0, 0.02) + generator.normal(0, noise))
+        names = pd.Series(np.arange(len(times)) % 20).astype("str")
+        operations = make_frame(
+            TIMED_OPERATIONS,
+            {"op": names, "instruction": range(len(times)), "delegated": False, "median_ns": medians, "tick_ns": 1},
+        )
+        profiles.append(Profile("simulated", operations, medians.sum(), 30, make_frame(RUN_SPANS, {})))
+    return gather(profiles)
+
+
+def test_false_alarms_are_rare_and_power_is_high_among_2000_ops():
+    generator, trials, alarms, caught = np.random.default_rng(0), 100, 0, 0
+    for _ in range(trials):
+        times, noise = generator.lognormal(8, 1.5, 2000), generator.lognormal(np.log(0.025), 0.4, 2000)
+        # A 25% slowdown of an op counts only if the op is 2% of the run or more.
+        times[:10] = 0.035 * times.sum()
+        baseline = simulated_side(generator, times, noise)
+        alarms += judge(baseline, simulated_side(generator, times, noise)).verdict == "regressed"
+        slower = times * np.where(np.arange(2000) == 3, 1.25, 1)
+        caught += judge(baseline, simulated_side(generator, slower, noise)).ops["verdict"][3] == "slower"
+    print(f"{alarms} false alarms and {caught} caught in {trials}")
+    assert alarms <= 0.03 * trials
+    assert caught >= 0.87 * trials
+
+
+def test_a_diff_of_programs_has_signed_bytes_that_add_up():
+    paths = [ll.sample(f"{name}/mobilenet.pte") for name in ("baseline", "candidate")]
+    changes = ll.diff(*paths).changes
+    assert (
+        changes.query("subject == 'category'")["change_bytes"].sum()
+        == paths[1].stat().st_size - paths[0].stat().st_size
+    )
+    assert sorted(changes.query("subject == 'tensor'")["change_bytes"]) == [8 * 4, 8 * 8 * 4, 48 * (25 - 9) * 4]
+    assert rows(changes.query("subject == 'op'"), "change", "reason") == [
+        ("added", None),
+        ("added", None),
+        ("changed", "weight 3x3 to 5x5"),
+    ]
+
+
+def test_a_diff_of_executables_finds_collectives_that_became_synchronous():
+    changes = ll.diff(sample("jax_sharded_training-cache"), sample("jax_sharded_training_sync-cache")).changes
+    assert set(changes.query("subject == 'collective'")["change"]) == {"became synchronous"}
+
+
+@pytest.mark.parametrize("name", ll.samples().drop_duplicates("kind")["name"])
+def test_a_file_does_not_differ_from_itself_and_is_not_compared_with_another_kind(name):
+    assert ll.diff(sample(name), sample(name)).changes.empty
+    with pytest.raises(ll.LowerlensError, match="one kind"):
+        ll.diff(sample(name), sample("thunky_race.pb" if sample(name).kind != "thunks" else "tagger.pte"))

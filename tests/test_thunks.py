@@ -1,0 +1,62 @@
+import pytest
+
+import lowerlens as ll
+from support import rows, sample
+
+
+def field(number, payload):
+    """One length-delimited protobuf field, short enough for a length of one byte."""
+    tag = number << 3 | 2
+    return (bytes([tag]) if tag < 128 else bytes([tag & 127 | 128, tag >> 7])) + bytes([len(payload)]) + payload
+
+
+def test_lowering_rebases_every_slice_and_keeps_unknown_fields(tmp_path):
+    extra = field(900, b"from a later XLA")
+    virtual = ll.load(ll.sample("thunky_control.pb").read_bytes() + extra)
+    places = [(3, 4096 * index, size) for index, size in rows(virtual.allocations, "allocation", "size_bytes")]
+    after = ll.thunks.lower(virtual, places, annotation="call", first_thunk_id=100).after
+    wanted = [
+        (3, 4096 * index + offset, size)
+        for index, offset, size in rows(virtual.slices, "allocation", "offset_bytes", "size_bytes")
+    ]
+    assert rows(after.slices, "allocation", "offset_bytes", "size_bytes") == wanted
+    assert rows(after.thunks, "thunk_id", "annotation") == [(100 + thunk, "call") for thunk in virtual.thunks["thunk"]]
+    assert extra in after.save(tmp_path / "lowered.pb").read_bytes()
+    assert ll.thunks.lower(virtual, places).after.thunks["thunk_id"].equals(virtual.thunks["thunk_id"])
+
+
+def test_an_unknown_kind_stays_a_row_and_is_not_lowered():
+    executable = ll.load(ll.sample("thunky_control.pb").read_bytes() + field(13, field(777, b"")))
+    assert len(executable.thunks) == len(sample("thunky_control.pb").thunks) + 1
+    assert "unknown_kind" in executable.findings["code"].tolist()
+    with pytest.raises(ll.LowerlensError, match="unknown kind"):
+        ll.thunks.lower(executable, [(0, 0, 4096)] * len(executable.allocations))
+
+
+def test_a_race_is_a_finding_and_the_headline():
+    assert "race" in sample("thunky_race.pb").findings["code"].tolist()
+    assert "step 2 does not wait for step 0" in sample("thunky_race.pb").schedule().headline
+
+
+def test_each_sharded_weight_is_gathered_beside_other_work():
+    executable = sample("jax_sharded_training-cache")
+    gathers = executable.collectives.query("kind == 'all_gather_thunk'")
+    assert rows(gathers, "asynchronous", "size_bytes") == [(True, 2048 * 8192 * 2)] * 8
+    assert all(
+        start < other < done
+        for start, done, others in rows(gathers, "thunk", "done", "overlapping")
+        for other in others
+    )
+    assert executable.memory().peak["scope"].str.contains("layer0").any()
+    assert executable.thunks["source"].str.startswith("make_jax.py").any()
+
+
+def test_work_is_weighted_by_the_trip_count_of_the_scan():
+    steps = sample("jax_control_flow-cache").schedule().steps
+    assert steps["repeat"][steps["kind"] == "library"].tolist() == [10]
+
+
+def test_a_folder_of_text_dumps_says_what_to_load_instead(tmp_path):
+    (tmp_path / "module_0001.jit_f.thunk_sequence.txt").touch()
+    with pytest.raises(ll.LowerlensError, match="text dumps"):
+        ll.load(tmp_path)

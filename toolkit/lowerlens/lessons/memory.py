@@ -1,0 +1,85 @@
+"""Checkers for the lesson on liveness and memory planning."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from lowerlens.lessons.feedback import Feedback, checker, right, wrong
+from lowerlens.models.frames import frame_of_rows
+from lowerlens.models.memory import ARENAS, BUFFERS, MemoryPlan
+from lowerlens.units import listed
+
+# A step is the name of its result, that result's size, and the names that it reads.
+Steps: TypeAlias = Sequence[tuple[str, int, Sequence[str]]]
+
+
+def _lifetimes(steps: Steps) -> dict[str, tuple[int, int]]:
+    return {
+        name: (at, max([at, *(later for later, step in enumerate(steps) if name in step[2])]))
+        for at, (name, _, _) in enumerate(steps)
+    }
+
+
+def plan_of(steps: Steps, offsets: Mapping[str, int] | None = None) -> MemoryPlan:
+    """The buffers of some steps as a plan, to look at or to replan."""
+    lifetimes = _lifetimes(steps)
+    rows = [
+        {
+            "arena": "memory",
+            "name": name,
+            "op": name,
+            "size_bytes": size,
+            "offset_bytes": offsets[name] if offsets else None,
+        }
+        | {"first_step": lifetimes[name][0], "last_step": lifetimes[name][1], "pinned": False, "role": "temporary"}
+        for name, size, _ in steps
+    ]
+    top = max(offsets[name] + size for name, size, _ in steps) if offsets else None
+    arena = {"arena": "memory", "label": "memory", "size_bytes": top, "peak_live_bytes": 0}
+    return MemoryPlan(
+        "the exercise", frame_of_rows(BUFFERS, rows), frame_of_rows(ARENAS, [arena]), [name for name, _, _ in steps]
+    )
+
+
+@checker("a dict from each name to its first and last step")
+def check_lifetimes(answer: Any, steps: Steps) -> Feedback:
+    for name, (first, last) in _lifetimes(steps).items():
+        if name not in answer:
+            return wrong(f"{name} has no lifetime.")
+        if answer[name][0] != first:
+            return wrong(f"{name} comes to life when it is written, and step {answer[name][0]} does not write it.")
+        if answer[name][1] < last:
+            return wrong(f"you free {name} after step {answer[name][1]}, but {steps[last][0]} still needs it.")
+        if answer[name][1] > last:
+            return wrong(f"you keep {name} until step {answer[name][1]}, but that step does not read it.")
+    return right("each buffer lives from its write to its last read.")
+
+
+@checker("a step and a number of bytes")
+def check_peak(answer: Any, steps: Steps) -> Feedback:
+    (step, claimed), lifetimes = answer, _lifetimes(steps)
+    alive = [
+        {name: size for name, size, _ in steps if lifetimes[name][0] <= at <= lifetimes[name][1]}
+        for at in range(len(steps))
+    ]
+    if sum(alive[step].values()) != claimed:
+        return wrong(f"at step {step} the live buffers are {listed(alive[step])}, and they do not add up to {claimed}.")
+    if claimed < max(sum(each.values()) for each in alive):
+        return wrong(f"{claimed} bytes are live at step {step}, but another step has more.")
+    return right(f"{listed(alive[step])} are live together, so no plan can be smaller than {claimed} bytes.")
+
+
+@checker("a dict from each name to its offset")
+def check_plan(offsets: Any, steps: Steps) -> Feedback:
+    """A sound plan that is as small as the planner's."""
+    if missing := [name for name, _, _ in steps if name not in offsets]:
+        return wrong(f"there is no offset for {listed(missing)}.")
+    plan = plan_of(steps, offsets)
+    if len(plan.findings):
+        return wrong(plan.findings["message"].iloc[0])
+    size, best = (each.arenas["size_bytes"].iloc[0] for each in (plan, plan.replan(1)))
+    if size > best:
+        return wrong(
+            f"nothing overlaps, but your arena takes {size} bytes and {best} are enough. Which dead buffer's "
+            "bytes lie idle?"
+        )
+    return right(f"nothing that is live overlaps, in {size} bytes.")

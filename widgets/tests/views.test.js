@@ -1,0 +1,109 @@
+import assert from "node:assert/strict";
+import test from "node:test";
+import { foldedLines } from "../lowerlens_widgets/js/allocation/folding.js";
+import { icicleLevels } from "../lowerlens_widgets/js/layout/icicle.js";
+import { findSections, sectionEdges } from "../lowerlens_widgets/js/layout/sections.js";
+import { edgePoints, visibleRows } from "../lowerlens_widgets/js/schedule/geometry.js";
+import { tracer } from "../lowerlens_widgets/js/schedule/tracing.js";
+import { range } from "../lowerlens_widgets/js/shared/columns.js";
+import { Viewport } from "../lowerlens_widgets/js/shared/viewport.js";
+import { sortIntoLanes, spanAt, visitVisible } from "../lowerlens_widgets/js/timeline/lanes.js";
+import { selfTimes } from "../lowerlens_widgets/js/timeline/self_time.js";
+
+test("a 32-byte header can be seen beside a gigabyte in a thousand pieces", () => {
+  const category = ["header", ...range(1000).map((at) => (at % 2 ? "weights" : "code"))];
+  const size = [32, ...range(1000).map((at) => (at % 2 ? 2e6 : 900))];
+  const sections = findSections({ category, size, fill: size }, 0, size.length);
+  assert.ok(sections.length <= 14);
+  assert.deepEqual([sections[0].size, sections.reduce((sum, each) => sum + each.size, 0)], [32, 32 + 500 * 2000900]);
+  assert.ok(sectionEdges(sections, 900)[1] > 40);
+});
+
+test("an icicle's children fill their parent, largest first", () => {
+  const [groups, leaves] = icicleLevels([0, 1, 2], [5, 7, 4], [(row) => "aba"[row], (row) => row]);
+  assert.deepEqual(
+    groups.map(({ label, start }) => [label, start]),
+    [
+      ["a", 0],
+      ["b", 9],
+    ],
+  );
+  assert.deepEqual(
+    leaves.map(({ label, start }) => [label, start]),
+    [
+      [0, 0],
+      [2, 5],
+      [1, 9],
+    ],
+  );
+});
+
+test("a crowded lane costs a visit or two per pixel, and loses no wide span", () => {
+  const count = 100000;
+  const spans = {
+    start: range(count).map((at) => at + (at > 500 ? 30000 : 0)),
+    duration: range(count).map((at) => (at === 500 ? 30000 : 1)),
+    site: new Int8Array(count),
+  };
+  const [rows] = sortIntoLanes(spans, [0], 1);
+  const [viewport, visited] = [new Viewport(0, 130000), []];
+  viewport.place(0, 100);
+  visitVisible(rows, spans, viewport, (row) => visited.push(row));
+  assert.ok(visited.length <= 200 && visited.includes(500));
+  assert.deepEqual([spanAt(rows, spans, 20000, 0), spanAt(rows, spans, 200000, 5)], [500, undefined]);
+});
+
+test("self times in a range add up to the range, wherever it cuts", () => {
+  const spans = { start: [0, 10, 60], duration: [100, 30, 30], self: [40, 30, 30], site: [0, 1, 1] };
+  const totals = selfTimes(spans, [0, 1], 20, 70, (row) => row);
+  assert.deepEqual(
+    [...totals].map(([row, { ns }]) => [row, ns]),
+    [
+      [0, 20],
+      [1, 20],
+      [2, 10],
+    ],
+  );
+});
+
+test("unchanged stretches fold, but not the lines around a change", () => {
+  const lines = foldedLines(
+    12,
+    (row) => row === 3,
+    () => 0,
+  );
+  assert.deepEqual(lines, [{ module: 0 }, ...range(6).map((row) => ({ row })), { first: 6, end: 12 }]);
+});
+
+test("a collapsed box takes its contents with it", () => {
+  assert.deepEqual(visibleRows([1, 4, 3, 4, 5], (row) => row === 1).rows, [0, 1, 4]);
+});
+
+test("an edge runs across only in the rows of its ends", () => {
+  const [source, target] = [
+    { left: 50, right: 150, y: 17 },
+    { left: 200, right: 300, y: 119 },
+  ];
+  assert.deepEqual(edgePoints(source, target, 170), [
+    [150, 21],
+    [170, 21],
+    [170, 115],
+    [200, 115],
+  ]);
+  assert.deepEqual(edgePoints(source, target, 100), [
+    [100, 29],
+    [100, 115],
+    [200, 115],
+  ]);
+});
+
+test("a trace goes so many hops up and down, and never sideways", () => {
+  const trace = tracer({ source: [0, 1, 1, 2, 4], target: [1, 2, 3, 4, 5] });
+  assert.deepEqual(
+    [1, 2].map((hops) => [...trace([2], hops, () => true).rows].sort()),
+    [
+      [1, 2, 4],
+      [0, 1, 2, 4, 5],
+    ],
+  );
+});
