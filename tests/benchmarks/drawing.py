@@ -1,0 +1,51 @@
+"""How soon a view is drawn in a real JupyterLab, and how long its frames take."""
+
+import statistics
+import tempfile
+import time
+
+from jupyter import Notebook, chromium, lab_server, watched_page
+
+# Reading a pixel back makes the browser finish painting, so a frame's time includes that.
+_TIME_FRAMES = """(canvas) => {
+  const request = window.requestAnimationFrame;
+  window.frameTimes = [];
+  window.requestAnimationFrame = (callback) => request((now) => {
+    const [view, started] = [canvas.closest(".ll-view"), performance.now()];
+    const drawn = view.dataset.drawn;
+    callback(now);
+    if (view.dataset.drawn === drawn) return;
+    view.querySelectorAll("canvas").forEach((each) => each.getContext("2d").getImageData(0, 0, 1, 1));
+    window.frameTimes.push(performance.now() - started);
+  });
+}"""
+
+
+def measure_view(path, model, canvas):
+    """Seconds from show() to the first picture, and the median milliseconds of a frame while panning and zooming."""
+    with (
+        chromium() as browser,
+        tempfile.TemporaryDirectory() as folder,
+        lab_server(folder) as url,
+        watched_page(browser, 1600) as page,
+    ):
+        notebook = Notebook(page, url)
+        notebook.command("notebook:select-all")
+        notebook.command("notebook:delete-cell")
+        notebook.run(f"import lowerlens as ll\nartifact = ll.load({str(path)!r})")
+        started = time.perf_counter()
+        picture = notebook.show(f"artifact.{model}().show()").locator("canvas").nth(canvas)
+        drawn_s = time.perf_counter() - started
+        picture.evaluate(_TIME_FRAMES)
+        box = picture.bounding_box()
+        x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        # From the opening zoom out to the whole, with a pan at every step.
+        for _ in range(16):
+            page.mouse.move(x, y)
+            page.mouse.down()
+            page.mouse.move(x - 150, y - 40, steps=8)
+            page.mouse.up()
+            page.keyboard.down("Control")
+            page.mouse.wheel(0, 200)
+            page.keyboard.up("Control")
+        return drawn_s, statistics.median(page.evaluate("window.frameTimes"))

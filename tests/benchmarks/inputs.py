@@ -1,0 +1,137 @@
+"""The benchmark's files: the corpus's large ones, and others made by repeating real content."""
+
+import json
+import lzma
+import re
+import shutil
+import struct
+from functools import wraps
+
+import numpy as np
+
+import lowerlens as ll
+from lowerlens.pte.assembly import assemble
+from lowerlens.pte.draft import Draft, Segment
+from lowerlens.wire.source import Extent, MemorySource
+from support import CORPUS
+
+
+def kept(make):
+    """A maker takes the path to write and a scale. Its file is made once, in the folder given."""
+
+    @wraps(make)
+    def path_of(folder, scale=1):
+        if not (path := folder / f"{make.__name__}_x{scale}").exists():
+            make(partial := path.with_suffix(".partial"), scale)
+            partial.rename(path)
+        return path
+
+    return path_of
+
+
+def large(name):
+    packed = CORPUS / "large" / f"{name}.xz"
+    return lzma.decompress(packed.read_bytes()) if packed.exists() else packed.with_suffix("").read_bytes()
+
+
+@kept
+def many_instructions(path, scale):
+    """The method over again under other names."""
+    if scale == 1:
+        path.write_bytes(large("many_instructions.pte"))
+        return
+    draft = Draft(ll.load(large("many_instructions.pte")), "benchmark")
+    [method] = draft.tree["methods"]
+    draft.tree["methods"], draft.edited = (
+        [method | {"name": f"forward{at or ''}".encode()} for at in range(scale)],
+        True,
+    )
+    assemble(draft).save(path, overwrite=True)
+
+
+@kept
+def heavy_weights(path, scale):
+    """A real XNNPACK program with 460 MB more of named weights, in pieces the size of GPT-2's."""
+    draft, size = Draft(ll.load(ll.sample("transformer_xnnpack.pte")), "benchmark"), 4_600_000
+    noise = MemorySource(np.random.default_rng(0).bytes(2 * size), "noise")
+    weights = [
+        {"key": f"weight {at}".encode(), "segment": Segment.of(Extent(noise, 64 * at, size))}
+        for at in range(100 * scale)
+    ]
+    draft.tree["named_data"], draft.edited = [*draft.tree["named_data"], *weights], True
+    assemble(draft).save(path, overwrite=True, progress=False)
+
+
+def repeated_trace(data, scale):
+    """A new root whose runs are those of `scale` copies. FlatBuffer offsets are relative, so each copy stays valid."""
+    if scale == 1:
+        return data
+    data += bytes(-len(data) % 8)
+    table = 4 + struct.unpack_from("<I", data, 4)[0]
+    field = table + struct.unpack_from("<H", data, table - struct.unpack_from("<i", data, table)[0] + 6)[0]
+    vector = field + struct.unpack_from("<I", data, field)[0]
+    slots = vector + 4 + 4 * np.arange(struct.unpack_from("<I", data, vector)[0])
+    runs = slots + np.frombuffer(data, "<u4", len(slots), vector + 4)
+    start = -(-(32 + 4 * scale * len(runs)) // 8) * 8
+    targets = np.concatenate([start + copy * len(data) + runs for copy in range(scale)])
+    head = struct.pack("<II4s4HiII", start + scale * len(data) - 4, 16, b"ED00", 8, 8, 0, 4, 8, 4, len(targets))
+    offsets = (targets - 32 - 4 * np.arange(len(targets))).astype("<u4").tobytes()
+    return (head + offsets).ljust(start, b"\0") + data * scale
+
+
+@kept
+def long_trace(path, scale):
+    path.write_bytes(repeated_trace(large("long_1m.etdp"), scale))
+
+
+@kept
+def wide_trace(path, scale):
+    path.write_bytes(repeated_trace(large("wide_100k.etdp"), scale))
+
+
+@kept
+def migraphx_module(path, scale):
+    header, *body, last = large("migraphx_21k.before.txt").decode().strip().splitlines()
+    text, lines, returned = "\n".join(body), [header], []
+    parameter = re.compile(
+        r"(?<![\w.])(" + "|".join(map(re.escape, re.findall(r"^(\S+) = @param", text, re.M))) + r")(?=[,) ])"
+    )
+    for copy in range(scale):
+
+        def renumbered(old, shift=copy * len(body)):
+            return re.sub(r"@(\d+)", lambda found: f"@{int(found[1]) + shift}", old)
+
+        lines.append(renumbered(parameter.sub(rf"c{copy}.\1", text) if copy else text))
+        returned.append(renumbered(last[last.index("(") + 1 : last.index(")")]))
+    path.write_text("\n".join([*lines, f"@{scale * len(body)} = @return({','.join(returned)}), target_id=0\n"]))
+
+
+@kept
+def deep_executable(path, scale):
+    """The cache entry itself or, scaled, its bare proto with the thunks over again."""
+    if scale == 1:
+        path.write_bytes(large("xla_deep250-cache"))
+        return
+    message = ll.load(large("xla_deep250-cache"))._message
+    path.write_bytes(
+        message.SerializeToString() + type(message)(thunks=message.thunks).SerializeToString() * (scale - 1)
+    )
+
+
+@kept
+def long_graph(path, scale):
+    document = json.loads(ll.sample("ckernel_qwen2.json").read_text())
+    layer = [node for node in document["nodes"] if node["layer"] == 0]
+    document["nodes"] = [layer[at % len(layer)] | {"layer": at // len(layer)} for at in range(10_000 * scale)]
+    document["config"]["num_layers"] = document["nodes"][-1]["layer"] + 1
+    path.write_text(json.dumps(document, indent=1))
+
+
+@kept
+def trace_farm(path, scale):
+    """A hundred traces for each unit of scale. Zeros after its end make each a file of its own."""
+    shutil.rmtree(path, ignore_errors=True)
+    data = ll.sample("mobilenet_portable.etdp").read_bytes()
+    for at in range(100 * scale):
+        (path / f"build{at // 10}").mkdir(parents=True, exist_ok=True)
+        (path / f"build{at // 10}" / f"{at}.etdp").write_bytes(data + bytes(at))

@@ -1,0 +1,117 @@
+"""One measurement in a process of its own: python measure.py WORK ARGUMENT...
+
+A work does its imports, then yields before and after each part to be timed. The result is one line of JSON.
+The works named peer_... run in ExecuTorch's environment.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+
+def memory_mb(key):
+    return int(Path("/proc/self/status").read_text().split(f"{key}:")[1].split()[0]) * 1024 / 1e6
+
+
+def lowerlens(warm_with):
+    """Imported and used once on a small file, so that no late import is timed."""
+    import lowerlens as ll
+
+    dict(ll.load(ll.sample(warm_with)).frames)
+    return ll
+
+
+def pte_frames(path):
+    ll = lowerlens("tagger.pte")
+    yield
+    program = ll.load(path)
+    yield len(program.segments), len(program.instructions), len(program.tensors)
+
+
+def peer_pte_frames(path):
+    from executorch.exir._serialize._program import deserialize_pte_binary
+
+    yield
+    yield len(deserialize_pte_binary(Path(path).read_bytes()).program.execution_plan)
+
+
+def pte_rewrite(path):
+    ll = lowerlens("tagger.pte")
+    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
+        yield
+        after = ll.pte.deduplicate(ll.pte.extract_delegate_segments(ll.load(path), 16384).after).after
+        saved = after.save(Path(folder, "out.pte"), progress=False)
+        last = after.named_data["key"].iloc[-1]
+        assert ll.load(saved).named_array(last).tobytes() == ll.load(path).named_array(last).tobytes()
+        yield saved.stat().st_size
+
+
+def trace_events(path):
+    ll = lowerlens("tagger.etdp")
+    yield
+    yield len(ll.load(path).events)
+
+
+def peer_trace_events(path):
+    from executorch.devtools import Inspector
+
+    yield
+    yield len(Inspector(etdump_path=path).to_dataframe())
+
+
+def migraphx_passes(path):
+    ll = lowerlens("migraphx_if.txt")
+    yield
+    program = ll.load(path)
+    yield len(program.instructions)
+    yield len(
+        ll.migraphx.memory_coloring(
+            ll.migraphx.dead_code_elimination(ll.migraphx.replace_allocate(program))
+        ).after.to_text()
+    )
+
+
+def thunk_frames(path):
+    ll = lowerlens("jax_control_flow-cache")
+    yield
+    executable = ll.load(path)
+    yield len(executable.thunks), len(executable.slices)
+    yield len(executable.schedule().edges)
+
+
+def bare_protobuf(path):
+    message = lowerlens("thunky_race.pb").load(path)._message
+    data = message.SerializeToString()
+    yield
+    yield len(type(message).FromString(data).thunks)
+
+
+def graph_to_c(path):
+    ll = lowerlens("ckernel_tiny.json")
+    yield
+    yield len(ll.ckernel.emit_schedule(ll.ckernel.lower(ll.load(path), "decode").after))
+
+
+def review(path):
+    ll = lowerlens("tagger.etdp")
+    yield
+    yield ll.review([path] * 5, [path] * 5).verdict
+
+
+def collect(path):
+    ll = lowerlens("tagger.etdp")
+    with tempfile.TemporaryDirectory() as folder:
+        yield
+        yield len(ll.collect(path, folder, progress=False).failures)
+
+
+if __name__ == "__main__":
+    work, seconds = globals()[sys.argv[1]](*sys.argv[2:]), []
+    next(work)
+    resident, started = memory_mb("VmRSS"), time.perf_counter()
+    for _ in work:
+        seconds.append(time.perf_counter() - started)
+        started = time.perf_counter()
+    print(json.dumps({"seconds": seconds, "peak_mb": memory_mb("VmHWM"), "added_mb": memory_mb("VmHWM") - resident}))

@@ -1,0 +1,185 @@
+"""Measure every speed and memory target: python tests/benchmarks/run.py [--scales 1,10] [GROUP...]
+
+It needs Linux, LOWERLENS_CORPUS, LOWERLENS_PEER_PYTHON, Chromium and 12 GB of disk, and prints a Markdown table.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HERE = Path(__file__).parent
+sys.path.append(str(HERE.parent))
+
+import inputs  # noqa: E402
+from drawing import measure_view  # noqa: E402
+
+import lowerlens as ll  # noqa: E402
+from support import CORPUS  # noqa: E402
+
+PEER = os.environ["LOWERLENS_PEER_PYTHON"]
+ENVIRONMENT = os.environ | {"PATH": f"{Path(PEER).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def measure(work, path, tries=3):
+    """The fastest of some tries, each in a new process: a shared machine only ever adds time."""
+    command = [PEER if work.startswith("peer_") else sys.executable, HERE / "measure.py", work, path]
+    runs = (subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, check=True) for _ in range(tries))
+    return min((json.loads(run.stdout.splitlines()[-1]) for run in runs), key=lambda found: sum(found["seconds"]))
+
+
+def at_most(what, value, unit, limit=None):
+    return (
+        what,
+        f"{value:,.3g} {unit}" if value < 100 else f"{value:,.0f} {unit}",
+        limit and (f"≤ {limit:g} {unit}", value <= limit),
+    )
+
+
+def faster(what, own_s, peer_s, times):
+    return (
+        what,
+        f"{own_s:.3g} s against {peer_s:.3g} s: {peer_s / own_s:.0f} times",
+        (f"≥ {times} times", peer_s / own_s >= times),
+    )
+
+
+def pte(folder, scale):
+    path = inputs.many_instructions(folder, scale)
+    yield faster(
+        "`.pte` frames, 5,050 instructions",
+        measure("pte_frames", path)["seconds"][0],
+        measure("peer_pte_frames", path)["seconds"][0],
+        15,
+    )
+    own = measure("pte_frames", path := inputs.heavy_weights(folder, scale))
+    what = "`.pte` frames, 460 MB of weights"
+    # At ten times the size the peers would need more memory than the machine has.
+    yield (
+        faster(what, own["seconds"][0], measure("peer_pte_frames", path)["seconds"][0], 50)
+        if scale == 1
+        else at_most(what, own["seconds"][0], "s")
+    )
+    yield at_most("… memory added", own["added_mb"], "MB", 50)
+    yield at_most(
+        "… realigned, deduplicated and saved: peak memory", measure("pte_rewrite", path, 1)["peak_mb"], "MB", 200
+    )
+
+
+def etdump(folder, scale):
+    own, what = measure("trace_events", path := inputs.long_trace(folder, scale)), "ETDump `events`, 1,000,002 events"
+    if scale > 1:
+        yield from (at_most(what, own["seconds"][0], "s"), at_most("… peak memory", own["peak_mb"], "MB"))
+        return
+    peer = measure("peer_trace_events", path, 1)
+    yield faster(what, own["seconds"][0], peer["seconds"][0], 70)
+    yield at_most("… peak memory", own["peak_mb"], "MB", round(peer["peak_mb"] / 3))
+
+
+def migraphx(folder, scale):
+    own, is_usual = measure("migraphx_passes", inputs.migraphx_module(folder, scale)), scale == 1
+    usual = own if is_usual else measure("migraphx_passes", inputs.migraphx_module(folder))
+    limits = (1, 3) if is_usual else [round(1.5 * scale * each, 1) for each in usual["seconds"]]
+    yield at_most("MIGraphX text, 21,081 instructions: load", own["seconds"][0], "s", limits[0])
+    yield at_most("… three passes and their text", own["seconds"][1], "s", limits[1])
+    yield at_most("… peak memory", own["peak_mb"], "MB", 400 if is_usual else round(1.5 * scale * usual["peak_mb"]))
+
+
+def thunks(folder, scale):
+    own, is_usual = measure("thunk_frames", path := inputs.deep_executable(folder, scale)), scale == 1
+    yield at_most("XLA `thunks` and `slices`, 10,443 thunks", own["seconds"][0], "s", is_usual * 1.5)
+    yield at_most(
+        "… against a bare protobuf parse",
+        own["seconds"][0] / measure("bare_protobuf", path, 1)["seconds"][0],
+        "times as long",
+    )
+    yield at_most("… edges", own["seconds"][1], "s", is_usual * 1)
+    yield at_most("… peak memory", own["peak_mb"], "MB", is_usual * 600)
+
+
+def ckernel(folder, scale):
+    own = measure("graph_to_c", inputs.long_graph(folder, scale))
+    yield at_most("C-Kernel, 10,000 nodes: load, lower and emit", own["seconds"][0], "s", (scale == 1) * 1)
+    yield at_most("… peak memory", own["peak_mb"], "MB", (scale == 1) * 300)
+
+
+def reviews(folder, scale):
+    own = measure("review", inputs.wide_trace(folder, scale))
+    yield at_most("Review, five traces a side of 101,012 events", own["seconds"][0], "s", (scale == 1) * 3)
+    peaks = [measure("collect", inputs.trace_farm(folder, each), 1)["peak_mb"] for each in sorted({1, scale})]
+    yield at_most("Collect 100 traces: peak memory", peaks[-1], "MB", (scale > 1) * round(1.1 * peaks[0]))
+
+
+def views(folder, scale):
+    for what, path, model, canvas in (
+        ("Timeline of the million events", inputs.long_trace(folder, scale), "timeline", 2),
+        ("Schedule graph of the 10,443 thunks", inputs.deep_executable(folder, scale), "schedule", 0),
+    ):
+        drawn_s, frame_ms = min(measure_view(path, model, canvas) for _ in range(3 if scale == 1 else 1))
+        yield at_most(f"{what}: drawn after", drawn_s, "s", (scale == 1) * 3)
+        yield at_most("… median frame", frame_ms, "ms", (scale == 1) * 16)
+
+
+def unscaled(_, scale):
+    def whole_process(*command):
+        started = time.perf_counter()
+        subprocess.run(command, capture_output=True, check=True)
+        return time.perf_counter() - started
+
+    if scale == 1:
+        commands = (
+            (sys.executable, "-m", "lowerlens", "info", ll.sample("tagger.pte")),
+            (PEER, "-c", "import executorch.devtools"),
+        )
+        yield faster(
+            "`lowerlens info`, against importing the devtools",
+            *(min(whole_process(*each) for _ in range(5)) for each in commands),
+            8,
+        )
+        sizes = [
+            ll.MemoryPlan.from_csv(path).replan(10).arenas["size_bytes"][0] for path in CORPUS.glob("minimalloc/*.csv")
+        ]
+        yield at_most(
+            "Planner, mean of MiniMalloc's problems at 10 s each", sum(sizes) / len(sizes) / 2**20, "of capacity", 1.1
+        )
+
+
+GROUPS = {each.__name__: each for each in (pte, etdump, migraphx, thunks, ckernel, reviews, views, unscaled)}
+
+
+def cell(figure, target):
+    return figure + (f" ({target[0]}{'' if target[1] else ', **missed**'})" if target else "")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", default=list(GROUPS), help=", ".join(GROUPS))
+    parser.add_argument("--scales", default="1,10", help="multiples of the usual size")
+    parser.add_argument("--folder", type=Path, help="keep the input files here")
+    options = parser.parse_args()
+    scales = [int(each) for each in options.scales.split(",")]
+    print(
+        "| Work |", " | ".join(f"{each} times the size" if each > 1 else "Usual size (target)" for each in scales), "|"
+    )
+    print("|---" * (len(scales) + 1) + "|")
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := options.folder or Path(scratch)).mkdir(exist_ok=True)
+        for group in options.groups:
+            columns = [list(GROUPS[group](folder, scale)) for scale in scales]
+            for at, (what, *_) in enumerate(columns[0]):
+                print(
+                    "|",
+                    what,
+                    "|",
+                    " | ".join(cell(*column[at][1:]) if column else "" for column in columns),
+                    "|",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()
