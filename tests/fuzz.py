@@ -11,7 +11,9 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["lowerlens"]):
+    # The formats are imported now, or they would be imported late and go without coverage.
     from exercising import exercise, plain_bytes
+    from lowerlens import ckernel, etdump, migraphx, pte, thunks  # noqa: F401
 
 
 def main(folder, samples, flags):

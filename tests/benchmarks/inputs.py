@@ -96,13 +96,13 @@ def migraphx_module(path, scale):
     parameter = re.compile(
         r"(?<![\w.])(" + "|".join(map(re.escape, re.findall(r"^(\S+) = @param", text, re.M))) + r")(?=[,) ])"
     )
+
+    def renumbered(old, copy):
+        return re.sub(r"@(\d+)", lambda found: f"@{int(found[1]) + copy * len(body)}", old)
+
     for copy in range(scale):
-
-        def renumbered(old, shift=copy * len(body)):
-            return re.sub(r"@(\d+)", lambda found: f"@{int(found[1]) + shift}", old)
-
-        lines.append(renumbered(parameter.sub(rf"c{copy}.\1", text) if copy else text))
-        returned.append(renumbered(last[last.index("(") + 1 : last.index(")")]))
+        lines.append(renumbered(parameter.sub(rf"c{copy}.\1", text) if copy else text, copy))
+        returned.append(renumbered(last[last.index("(") + 1 : last.index(")")], copy))
     path.write_text("\n".join([*lines, f"@{scale * len(body)} = @return({','.join(returned)}), target_id=0\n"]))
 
 

@@ -1,0 +1,44 @@
+"""Take the manual's pictures in a real JupyterLab: python tests/screenshots.py"""
+
+import tempfile
+
+from PIL import Image
+
+from jupyter import Notebook, chromium, lab_server, watched_page
+from support import ROOT
+
+
+def load(name):
+    return f"ll.load(ll.sample({name!r}))"
+
+
+# Each picture's model, and the row of its table to click.
+PICTURES = {
+    "layout": (f"{load('transformer_xnnpack.pte')}.layout()", 1),
+    "timeline": (
+        "ll.load(ll.sample('transformer_xnnpack.etdp'), program=ll.sample('transformer_xnnpack.pte')).timeline()",
+        0,
+    ),
+    "allocation": (f"ll.migraphx.memory_coloring(ll.migraphx.replace_allocate({load('migraphx_transformer.txt')}))", 2),
+    "schedule": (f"{load('jax_sharded_training-cache')}.schedule()", None),
+    "review": ("ll.review(ll.sample('baseline'), ll.sample('candidate'))", 0),
+    "code": (f"{load('ckernel_qwen2.json')}.schedule()", 0),
+}
+
+if __name__ == "__main__":
+    with (
+        chromium() as browser,
+        tempfile.TemporaryDirectory() as folder,
+        lab_server(folder) as url,
+        watched_page(browser, 1250, 1400) as page,
+    ):
+        notebook = Notebook(page, url)
+        notebook.command("notebook:select-all")
+        notebook.command("notebook:delete-cell")
+        for name, (model, row) in PICTURES.items():
+            view = notebook.show(f"{model}.show()")
+            if row is not None:
+                view.locator(".ll-table .ll-rows .ll-row").nth(row).click()
+            page.mouse.move(0, 0)
+            view.screenshot(path=(path := ROOT / f"docs/images/{name}.png"))
+            Image.open(path).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
