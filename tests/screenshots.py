@@ -4,7 +4,7 @@ import tempfile
 
 from PIL import Image
 
-from jupyter import Notebook, chromium, lab_server, watched_page
+from driving import Notebook, chromium, lab_server, watched_page
 from support import ROOT
 
 

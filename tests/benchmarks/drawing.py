@@ -4,7 +4,7 @@ import statistics
 import tempfile
 import time
 
-from jupyter import Notebook, chromium, lab_server, watched_page
+from driving import Notebook, chromium, lab_server, watched_page
 
 # Reading a pixel back makes the browser finish painting, so a frame's time includes that.
 _TIME_FRAMES = """(canvas) => {
@@ -36,6 +36,7 @@ def measure_view(path, model, canvas):
         started = time.perf_counter()
         picture = notebook.show(f"artifact.{model}().show()").locator("canvas").nth(canvas)
         drawn_s = time.perf_counter() - started
+        picture.scroll_into_view_if_needed()
         picture.evaluate(_TIME_FRAMES)
         box = picture.bounding_box()
         x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2

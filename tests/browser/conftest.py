@@ -1,6 +1,6 @@
 import pytest
 
-from jupyter import CHROMIUM, chromium, watched_page
+from driving import CHROMIUM, chromium, watched_page
 
 
 @pytest.fixture(scope="package")

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 import lowerlens as ll
-from jupyter import Notebook, lab_server, watched_page
+from driving import Notebook, lab_server, watched_page
 
 PTE = "ll.load(ll.sample('transformer_xnnpack.pte'))"
 PASSES = "ll.migraphx.memory_coloring(ll.migraphx.replace_allocate(ll.load(ll.sample('migraphx_views.mxr'))))"

@@ -10,17 +10,21 @@ program.show()
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from lowerlens.bundled import sample, samples
-from lowerlens.errors import LowerlensError
-from lowerlens.loading import load
-from lowerlens.models.artifact import Artifact
-from lowerlens.models.bridge import explore
-from lowerlens.models.layout import ByteLayout
-from lowerlens.models.memory import MemoryPlan
-from lowerlens.models.rewrite import Rewrite
-from lowerlens.models.schedule import Schedule
-from lowerlens.models.timeline import Timeline
-from lowerlens.wire.limits import limits
+from lowerlens.collector import collector_paused
+
+# Importing pandas is most of what a command costs, and collections are a good part of that.
+with collector_paused():
+    from lowerlens.bundled import sample, samples
+    from lowerlens.errors import LowerlensError
+    from lowerlens.loading import load
+    from lowerlens.models.artifact import Artifact
+    from lowerlens.models.bridge import explore
+    from lowerlens.models.layout import ByteLayout
+    from lowerlens.models.memory import MemoryPlan
+    from lowerlens.models.rewrite import Rewrite
+    from lowerlens.models.schedule import Schedule
+    from lowerlens.models.timeline import Timeline
+    from lowerlens.wire.limits import limits
 
 if TYPE_CHECKING:
     from lowerlens import ckernel, etdump, migraphx, pte, thunks

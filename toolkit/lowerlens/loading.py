@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from lowerlens.collector import collector_paused
 from lowerlens.errors import FileError, FormatError, UsageError, reading
 from lowerlens.models.artifact import Artifact
 from lowerlens.units import listed
@@ -179,7 +180,7 @@ def load(
     }
     options = {name: value for name, value in given.items() if value is not None}
     opened = _open(source)
-    with reading(opened.name):
+    with reading(opened.name), collector_paused():
         content = _Content(_decompressed(opened))
         if _IDENTIFIER.match(content.head):
             refuse_converted(content.source.head(2**16))

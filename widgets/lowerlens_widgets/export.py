@@ -60,18 +60,12 @@ def _tab(title: str, scene: Scene) -> dict[str, Any]:
 
 
 def _save(title: str, files: list[list[dict[str, Any]]], path: PathLike, overwrite: bool) -> Path:
-    views = sorted({tab["view"] for tabs in files for tab in tabs})
-    imports = [f'import {{ render as {view} }} from "./{view}/view.js";' for view in views]
-    entry = [
-        'import { showPage } from "./page.js";',
-        *imports,
-        f"export const show = (parent, files) => showPage(parent, files, {{ {', '.join(views)} }});",
-    ]
+    views = sorted({f"{tab['view']}/view.js" for tabs in files for tab in tabs})
     page = jinja2.Environment(autoescape=True).from_string(modules.read("page.html"))
     html = page.render(
         title=printable(title),
         styles=modules.read("styles.css"),
-        script=modules.linked("\n".join(entry)),
+        script=modules.joined("page.js", *views),
         files=modules.script_json(files),
     )
     return save_bytes(html.encode(), path, overwrite)

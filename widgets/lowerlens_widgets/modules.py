@@ -1,4 +1,8 @@
-"""Plain ES modules, gathered for a widget or a page with no build step. `loader.js` says why."""
+"""Plain ES modules, joined into one script for a widget or a page, with no build step.
+
+anywidget loads a module from a string, where a relative import has nothing to be relative to. So each module becomes
+a function that returns its exports. That takes only two forms: `import { ... } from` and `export` before a declaration.
+"""
 
 import json
 import posixpath
@@ -7,31 +11,35 @@ from functools import cache
 from pathlib import Path
 
 _FOLDER = Path(__file__).parent / "js"
-_IMPORT = re.compile(r'^(import [^;]* from )"(\.[^"]+)";$', re.MULTILINE)
+_IMPORT = re.compile(r'^import (\{[^}]*\}) from "([^"]+)";$', re.MULTILINE)
+_EXPORT = re.compile(r"^export ((?:const|function|class) (\w+|\[[\w, ]+\]))", re.MULTILINE)
 
 
 def read(path: str) -> str:
     return (_FOLDER / path).read_text("utf-8")
 
 
-def _gather(path: str, source: str, found: dict[str, str]) -> None:
-    """Add a module after all that it imports, with those named by their paths from the top."""
+@cache
+def joined(*paths: str) -> str:
+    """A script after which `modules[path]` holds the exports of each of these modules."""
+    found: dict[str, str] = {}
+    for path in paths:
+        _add(path, found)
+    return "const modules = {};\n" + "".join(found.values())
+
+
+def _add(path: str, found: dict[str, str]) -> None:
+    """Add a module after all that it imports."""
 
     def resolve(match: re.Match[str]) -> str:
-        imported = posixpath.normpath(posixpath.join(posixpath.dirname(path), match[2]))
-        if imported not in found:
-            _gather(imported, read(imported), found)
-        return f'{match[1]}"{imported}";'
+        _add(imported := posixpath.normpath(posixpath.join(posixpath.dirname(path), match[2])), found)
+        return f'const {match[1]} = modules["{imported}"];'
 
-    found[path] = _IMPORT.sub(resolve, source)
-
-
-@cache
-def linked(entry: str) -> str:
-    """A script that ends with the exports of the module `entry` in the constant `entry`."""
-    found: dict[str, str] = {}
-    _gather("entry.js", entry, found)
-    return f"{read('loader.js')}\nconst entry = await link({script_json(list(found.items()))});\n"
+    if path not in found:
+        source = _IMPORT.sub(resolve, read(path))
+        exports = ", ".join(names.strip("[]") for _, names in _EXPORT.findall(source))
+        body = _EXPORT.sub(r"\1", source)
+        found[path] = f'modules["{path}"] = (() => {{\n{body}return {{ {exports} }};\n}})();\n'
 
 
 def script_json(value: object) -> str:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from lowerlens.collector import collector_paused
 from lowerlens.errors import reading
 from lowerlens.models.artifact import Artifact
 from lowerlens.models.bridge import Model
@@ -26,7 +27,7 @@ _SCENES: dict[str, Callable[[Any], Scene]] = {
 
 
 def scene_of(model: Model) -> Scene:
-    with reading(model.name):
+    with reading(model.name), collector_paused():
         scene = _SCENES[model._picture](model)
     if (recipe := model._recipe) is None:
         return scene

@@ -31,7 +31,13 @@ def timeline_scene(timeline: Timeline) -> Scene:
     )
     names = list(dict.fromkeys(tracks))
     data = {
-        "spans": {"start": start, "duration": spans["duration_ns"], "self": spans["self_ns"], "site": site},
+        # Differences between starts take half the bytes that the starts would.
+        "spans": {
+            "startStep": np.diff(start, prepend=0),
+            "duration": spans["duration_ns"],
+            "self": spans["self_ns"],
+            "site": site,
+        },
         "sites": {name: sites[name] for name in _DESCRIBED}
         | {"row": firsts, "lane": lane[firsts], "node": node[firsts]},
         "heavy": {

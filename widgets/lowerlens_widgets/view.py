@@ -39,8 +39,8 @@ class View(anywidget.AnyWidget):
 
     def __init__(self, scene: Scene) -> None:
         self._shown = scene
-        script = modules.linked(f'import {{ render }} from "./{scene.view}/view.js";\nexport {{ render }};')
-        super().__init__(_esm=f"{script}export default {{ render: entry.render }};", _scene=encode(scene))
+        path = f"{scene.view}/view.js"
+        super().__init__(_esm=f'{modules.joined(path)}export default modules["{path}"];', _scene=encode(scene))
         self.on_msg(self._choose)
 
     @property

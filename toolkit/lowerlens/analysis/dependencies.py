@@ -4,7 +4,7 @@ Each region (a loop body, a branch, the top level) is swept once in order, with 
 their last writer and their readers since. No two steps are ever compared as a pair.
 """
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -43,13 +43,15 @@ class _History:
 
     def pieces(self, start: int, end: int) -> range:
         """Cut at both ends, and give the pieces between."""
-        for point in (start, end):
-            index = bisect_right(self.starts, point)
-            if self.starts[index - 1] != point:
-                self.starts.insert(index, point)
-                self.writers.insert(index, self.writers[index - 1])
-                self.readers.insert(index, self.readers[index - 1].copy())
-        return range(bisect_left(self.starts, start), bisect_left(self.starts, end))
+        return range(self._cut(start), self._cut(end))
+
+    def _cut(self, point: int) -> int:
+        index = bisect_left(self.starts, point)
+        if index == len(self.starts) or self.starts[index] != point:
+            self.starts.insert(index, point)
+            self.writers.insert(index, self.writers[index - 1])
+            self.readers.insert(index, self.readers[index - 1].copy())
+        return index
 
     def overwrite(self, pieces: range, step: int) -> None:
         span = slice(pieces.start, pieces.stop)

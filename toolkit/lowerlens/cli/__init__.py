@@ -1,5 +1,7 @@
 """The `lowerlens` command. It exits 0 on success, 1 on a regression or an exceeded budget, and 2 on bad input."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Any
@@ -28,6 +30,8 @@ class _Commands(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Open the files that ML compilers and runtimes leave behind."""
+    # The process is about to end, so a last collection over all of pandas would be time lost.
+    atexit.register(gc.freeze)
 
 
 for _command in (

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
+from lowerlens.collector import collector_paused
 from lowerlens.errors import RewriteError, UsageError, reading
 from lowerlens.migraphx import comparing
 from lowerlens.migraphx.aliasing import ALLOCATIONS
@@ -110,7 +111,7 @@ def _run(
             " Take one listing of it with .program(listing)." if getattr(program, "kind", "") == "migraphx_log" else ""
         )
         raise UsageError(f"{core.__name__} takes a MIGraphX program from ll.load, not {type(program).__name__}.{hint}")
-    with reading(program.name):
+    with reading(program.name), collector_paused():
         gaps = [finding.message for finding in program._load_findings if finding.code in _INCOMPLETE]
         if gaps or MAIN not in program._listing.modules:
             raise RewriteError(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lowerlens.analysis.columns import objects
+from lowerlens.collector import collector_paused
 from lowerlens.errors import reading
 
 Columns: TypeAlias = Mapping[str, str]
@@ -93,7 +94,7 @@ class frame:
             return self
         built: dict[str, pd.DataFrame] = owner.__dict__.setdefault("_built", {})
         if self._name not in built:
-            with reading(owner.name):
+            with reading(owner.name), collector_paused():
                 built[self._name] = self._build(owner)
         return built[self._name].copy(deep=False)
 

@@ -42,6 +42,7 @@ class Schedule(Model):
 
     def __init__(self, name: str, steps: pd.DataFrame, accesses: pd.DataFrame) -> None:
         self.name, self._steps, self._accesses = name, steps, accesses
+        self._chains: dict[bool, list[int]] = {}
         # Generated code to show beside the graph: each line, with the step that it is about.
         self._code: Callable[[], list[tuple[int | None, str]]] | None = None
 
@@ -76,8 +77,10 @@ class Schedule(Model):
 
     def longest_chain(self, reuse: bool = True) -> pd.DataFrame:
         """The most steps that must run one after another; with `reuse=False`, if no buffer were reused."""
-        edges = self.edges
-        return self.steps.iloc[longest_chain(self.steps, edges if reuse else edges[edges["kind"] != "reuse"])]
+        if reuse not in self._chains:
+            edges = self.edges
+            self._chains[reuse] = longest_chain(self.steps, edges if reuse else edges[edges["kind"] != "reuse"])
+        return self.steps.iloc[self._chains[reuse]]
 
     def parallelism(self, reuse: bool = True) -> float:
         """Steps per step of the longest chain: how many could run at once, on average."""

@@ -39,6 +39,8 @@ def describe_instructions(module: Any, names: Collection[str]) -> dict[str, tupl
         return {}
     wanted, sources = {name.encode() for name in names}, _sources(module.stack_frame_index)
     found: dict[str, tuple[str | None, ...]] = {}
+    # Thousands of instructions have a few dozen shapes.
+    shapes: dict[bytes, str | None] = {}
     for computation in module.computations:
         for instruction in computation.instructions:
             if instruction.name in wanted:
@@ -47,9 +49,11 @@ def describe_instructions(module: Any, names: Collection[str]) -> dict[str, tupl
                 if source is None and metadata.source_file:
                     source = f"{messages.text(metadata.source_file)}:{metadata.source_line}"
                 scope = messages.text(metadata.op_name) or None
+                if (shape := instruction.shape.SerializeToString()) not in shapes:
+                    shapes[shape] = shape_text(instruction.shape)
                 found[messages.text(instruction.name)] = (
                     messages.text(instruction.opcode),
-                    shape_text(instruction.shape),
+                    shapes[shape],
                     scope,
                     source,
                 )

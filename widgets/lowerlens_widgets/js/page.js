@@ -42,8 +42,8 @@ function passSelection(from, models) {
   }
 }
 
-/** `files` has the tabs of each file; `renderers` has each view's `render` by name. */
-export function showPage(parent, files, renderers) {
+/** `files` has the tabs of each file; `modules` has each view's module by its path. */
+export function showPage(parent, files, modules) {
   for (const tabs of files) {
     const models = tabs.map(standInModel);
     const panes = tabs.map(() => element("div"));
@@ -53,7 +53,8 @@ export function showPage(parent, files, renderers) {
         element("button", { "aria-selected": at === chosen, onclick: () => open(at) }, title);
       fill(bar, tabs.map(tab));
       panes.forEach((pane, at) => (pane.hidden = at !== chosen));
-      if (!panes[chosen].firstChild) renderers[tabs[chosen].view]({ model: models[chosen], el: panes[chosen] });
+      if (!panes[chosen].firstChild)
+        modules[`${tabs[chosen].view}/view.js`].render({ model: models[chosen], el: panes[chosen] });
     };
     for (const model of models) model.on("saved", () => passSelection(model, models));
     parent.append(element("section", {}, bar, panes));

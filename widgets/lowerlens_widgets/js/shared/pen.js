@@ -24,6 +24,20 @@ export class Pen {
     this.context.globalAlpha = value;
   }
 
+  /** Draws what `draw(pen)` drew last time, for as long as `key`, the size and the theme stay the same. */
+  cached(key, draw) {
+    const { canvas } = this.context;
+    const wanted = [...key, canvas.width, canvas.height, this.theme];
+    if (!this.layer || wanted.some((each, at) => each !== this.layer.key[at])) {
+      const pen = new Pen(new OffscreenCanvas(canvas.width, canvas.height).getContext("2d"));
+      pen.context.setTransform(this.context.getTransform());
+      pen.begin(this.theme, this.width, this.height);
+      draw(pen);
+      this.layer = { key: wanted, image: pen.context.canvas };
+    }
+    this.context.drawImage(this.layer.image, 0, 0, this.width, this.height);
+  }
+
   rect(x, y, width, height, colour, radius = 0) {
     this.context.fillStyle = colour;
     if (!radius) return this.context.fillRect(x, y, width, height);

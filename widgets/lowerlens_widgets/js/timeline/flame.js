@@ -4,12 +4,14 @@ import { bisect, groupRows, largest, range } from "../shared/columns.js";
 import { drawBox } from "../shared/pen.js";
 import { formatBytes, formatNs, TIME } from "../shared/units.js";
 import { spanAt, visitVisible } from "./lanes.js";
+import { createSlivers } from "./slivers.js";
 
 const [TRACK_TITLE, LANE, COUNTER, AXIS] = [20, 24, 34, 22];
 const MOST_OUTLINES = 2000;
 
 export function flame({ tracks, lanes, sites, counters }, ui, state) {
   const { viewport } = state;
+  const slivers = createSlivers();
   const [laneTops, trackTops] = [[], []];
   let bottom = 0;
   lanes.forEach((track, lane) => {
@@ -48,17 +50,20 @@ export function flame({ tracks, lanes, sites, counters }, ui, state) {
 
   function drawSpans(pen) {
     const { spans } = state;
-    spans.lanes.forEach((rows, lane) =>
+    spans.lanes.forEach((rows, lane) => {
+      slivers.begin(pen);
       visitVisible(rows, spans, viewport, (row, left, right) => {
         const site = spans.site[row];
+        if (right - left <= 3) return slivers.add(left, right, state.fill[site], ui.alphaOf(sites.row[site]));
         pen.alpha(ui.alphaOf(sites.row[site]));
         const label = right - left > 28 && ((state.isHeavy && sites.op.at(site)) || sites.label.at(site));
         const time = right - left > 90 && formatNs(spans.duration[row]);
         const fits =
           time && pen.measure(label) + pen.measure(time) + 22 < Math.min(right, pen.width) - Math.max(left, 0);
         drawBox(pen, left, right, laneTops[lane], LANE - 1, state.fill[site], fits ? `${label}  ${time}` : label);
-      }),
-    );
+      });
+      slivers.draw(laneTops[lane], LANE - 1);
+    });
     pen.alpha(1);
     const onScreen = (row) =>
       spans.start[row] <= viewport.high && spans.start[row] + spans.duration[row] >= viewport.low;

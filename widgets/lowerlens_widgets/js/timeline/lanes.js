@@ -16,23 +16,32 @@ export function sortIntoLanes({ start, site }, laneOfSite, laneCount) {
 }
 
 /** The position of the last span that starts at or before `time`, or -1. */
-export const lastStarted = (rows, start, time, from = 0) =>
-  bisect(from, rows.length, (at) => start[rows[at]] > time) - 1;
+export function lastStarted(rows, start, time, from = 0) {
+  // While a lane is drawn the answer is near `from`, so the search widens from there.
+  let [low, stride] = [from, 1];
+  while (low + stride < rows.length && start[rows[low + stride]] <= time) {
+    low += stride;
+    stride *= 2;
+  }
+  return bisect(low, Math.min(low + stride, rows.length), (at) => start[rows[at]] > time) - 1;
+}
 
 /** Calls `visit(row, left, right)` for what shows of a lane: every wide span, and one per pixel of the rest. */
 export function visitVisible(rows, { start, duration }, viewport, visit) {
-  let at = Math.max(lastStarted(rows, start, viewport.low), 0);
-  while (at < rows.length && start[rows[at]] <= viewport.high) {
+  const { low, high, pixelsPerValue } = viewport;
+  let at = Math.max(lastStarted(rows, start, low), 0);
+  while (at < rows.length && start[rows[at]] <= high) {
     const row = rows[at];
-    const [left, right] = [viewport.toNearPixel(start[row]), viewport.toNearPixel(start[row] + duration[row])];
-    if (right - left >= 1) {
-      visit(row, left, right);
+    if (duration[row] * pixelsPerValue >= 1) {
+      visit(row, viewport.toNearPixel(start[row]), viewport.toNearPixel(start[row] + duration[row]));
       at++;
       continue;
     }
-    const pixel = Math.floor(left);
+    const pixel = Math.floor(viewport.toNearPixel(start[row]));
     visit(row, pixel, pixel + 1);
-    at = Math.max(lastStarted(rows, start, viewport.toValue(pixel + 1), at), at + 1);
+    const last = lastStarted(rows, start, viewport.toValue(pixel + 1), at);
+    // The last one to start in this pixel may reach far beyond it.
+    at = Math.max(duration[rows[last]] * pixelsPerValue >= 1 ? last : last + 1, at + 1);
   }
 }
 

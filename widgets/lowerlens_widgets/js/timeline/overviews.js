@@ -38,10 +38,12 @@ export function runStrip({ runs }, state) {
       const caption = `${counted(count, "run")}, grey if cold or of other work; the line is the median, ${formatNs(median)}`;
       pen.text(caption, 0, 7, pen.width, pen.theme.muted);
       const width = perRun > 3 ? perRun - Math.min(perRun / 4, 3) : Math.max(perRun, 1);
-      for (let at = 0; at < Math.min(count, pen.width); at++) {
-        const [run, x] = perRun < 1 ? [runAt(at), at] : [at, at * perRun];
-        if (run !== undefined) drawBar(pen, run, x, width, pen.theme.fill(runs.comparable[run] ? 0 : -1));
-      }
+      pen.cached([], (pen) => {
+        for (let at = 0; at < Math.min(count, pen.width); at++) {
+          const [run, x] = perRun < 1 ? [runAt(at), at] : [at, at * perRun];
+          if (run !== undefined) drawBar(pen, run, x, width, pen.theme.fill(runs.comparable[run] ? 0 : -1));
+        }
+      });
       if (!state.isHeavy) drawBar(pen, state.run(), state.run() * perRun, Math.max(width, 3), pen.theme.accent);
       pen.stroke(`M0 ${CAPTION + BARS * (1 - median / ceiling)}h${count * perRun}`, pen.theme.ink, 1, [3, 3]);
     },
@@ -74,11 +76,13 @@ export function minimap({ lanes }, state) {
       pen.text(caption, 0, 7, pen.width, pen.theme.muted);
       pen.rect(0, CAPTION, pen.width, MINIMAP, pen.theme.wash);
       const height = MINIMAP / Math.max(lanes.length, 2);
-      spans.lanes.forEach((rows, lane) =>
-        visitVisible(rows, spans, whole, (row, left, right) =>
-          pen.rect(left, CAPTION + lane * height, right - left, height, pen.theme.fill(state.fill[spans.site[row]])),
-        ),
-      );
+      pen.cached([...extent, spans, state.fill], (pen) => {
+        spans.lanes.forEach((rows, lane) =>
+          visitVisible(rows, spans, whole, (row, left, right) =>
+            pen.rect(left, CAPTION + lane * height, right - left, height, pen.theme.fill(state.fill[spans.site[row]])),
+          ),
+        );
+      });
       const [left, right] = [
         Math.max(whole.toPixel(viewport.low), 0),
         Math.min(whole.toPixel(viewport.high), pen.width),

@@ -13,6 +13,8 @@ import { createState } from "./state.js";
 
 export const render = renderer((data, ui) => {
   const { spans, sites, runs, colourings } = data;
+  let time = 0;
+  spans.start = new Float64Array(spans.startStep).map((step) => (time += step));
   const state = createState(data, ui);
   const { viewport } = state;
   const { lanes } = state.spans;

@@ -124,10 +124,9 @@ class Notebook:
     def show(self, expression):
         """Display a widget as `view`, and give its element once it is drawn."""
         self.run(f"import lowerlens as ll\nview = {expression}\nview")
-        view = self.page.locator(".ll-view[data-drawn]").first
-        view.wait_for(timeout=60_000)
-        view.scroll_into_view_if_needed()
-        return view
+        # This looks on every frame, where a locator would back off to twice a second.
+        self.page.wait_for_function("document.querySelector('.ll-view[data-drawn]')", timeout=120_000)
+        return self.page.locator(".ll-view[data-drawn]").first
 
     def value(self, expression):
         reply = self.page.evaluate(_EVALUATE, expression)
