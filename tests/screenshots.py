@@ -2,8 +2,6 @@
 
 import tempfile
 
-from PIL import Image
-
 from driving import Notebook, chromium, lab_server, watched_page
 from support import ROOT
 
@@ -40,5 +38,4 @@ if __name__ == "__main__":
             if row is not None:
                 view.locator(".ll-table .ll-rows .ll-row").nth(row).click()
             page.mouse.move(0, 0)
-            view.screenshot(path=(path := ROOT / f"docs/images/{name}.png"))
-            Image.open(path).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
+            view.screenshot(path=ROOT / f"docs/images/{name}.png")

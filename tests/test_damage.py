@@ -24,7 +24,7 @@ def test_mutated_samples_raise_nothing_else(name):
 
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).with_name("damaged").glob("*.gz")), ids=lambda path: path.stem)
-def test_inputs_that_a_fuzzer_found_raise_nothing_else(path):
+def test_inputs_that_fuzzing_found_raise_nothing_else(path):
     exercise(gzip.decompress(path.read_bytes()))
 
 

@@ -37,6 +37,13 @@ def test_every_model_has_a_view_a_twin_and_a_page(model, tmp_path):
     assert "href=" not in page.replace('href="data:,"', "")
 
 
+def test_an_executable_with_no_thunks_still_has_its_views():
+    empty = ll.load(ll.sample("thunky_race.pb").read_bytes())._message
+    del empty.thunks[:]
+    views = ll.load(empty.SerializeToString()).show().views
+    assert [views[name].selected.empty for name in views] == [True] * 4
+
+
 def test_a_selection_outside_the_frame_is_refused():
     view = sample("tagger.pte").layout().show()
     with pytest.raises(ll.LowerlensError, match="no row 999"):

@@ -35,7 +35,7 @@ def signed(change: float, text: Callable[[float], str]) -> str:
 
 def format_share(part: float, whole: float) -> str:
     """A percentage that never rounds something to nothing, or a part to the whole."""
-    share = 100 * part / whole if whole else 0
+    share = 100 * float(part) / float(whole) if whole else 0
     if 0 < share < 1:
         return "<1%"
     return ">99%" if 99 < share < 100 else f"{share:.0f}%"

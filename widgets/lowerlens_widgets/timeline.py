@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from lowerlens.analysis.flames import distinct, lanes_of, left_heavy
+from lowerlens.analysis.columns import distinct_rows
+from lowerlens.analysis.flames import lanes_of, left_heavy
 from lowerlens.models.timeline import Timeline
 from lowerlens.plots.palette import by_rank
 from lowerlens_widgets.scene import Scene, colouring_data
@@ -18,7 +19,7 @@ def timeline_scene(timeline: Timeline) -> Scene:
     start = spans["start_ns"] - origin
     lane, tracks = lanes_of(spans)
     node, heavy = left_heavy(spans, warm)
-    site, firsts = distinct([lane, node, *(spans[name] for name in _DESCRIBED)])
+    site, firsts = distinct_rows(lane, node, *(spans[name] for name in _DESCRIBED))
     sites = spans.iloc[firsts]
     weights = np.bincount(site, np.where(node >= 0, spans["self_ns"], 0))
 

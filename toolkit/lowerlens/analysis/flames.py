@@ -1,36 +1,20 @@
 """Spans arranged for a flame chart: in lanes, and merged into one left-heavy tree."""
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from lowerlens.analysis.columns import distinct_rows
+
 Ints: TypeAlias = NDArray[np.int64]
-
-
-def distinct(columns: Iterable[Any]) -> tuple[Ints, Ints]:
-    """A number for each row, equal where all columns are, and the first row that has each number."""
-    codes: Any = 0
-    room = 1
-    for column in columns:
-        is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
-        own = np.asarray(column.cat.codes if is_categorical else pd.factorize(column)[0], np.int64) + 1
-        width = int(own.max(initial=0)) + 1
-        if room * width >= 2**62:
-            codes = pd.factorize(codes)[0]
-            room = len(codes)
-        codes, room = codes * width + own, room * width
-    codes, uniques = pd.factorize(codes)
-    firsts = np.empty(len(uniques), np.int64)
-    firsts[codes[::-1]] = np.arange(len(codes))[::-1]
-    return codes, firsts
 
 
 def lanes_of(spans: pd.DataFrame) -> tuple[Ints, list[str]]:
     """Each span's lane, and each lane's track. A track has a lane for each depth that occurs in it."""
-    codes, firsts = distinct([spans["track"], spans["depth"]])
+    codes, firsts = distinct_rows(spans["track"], spans["depth"])
     lanes = pd.DataFrame(
         {"track": spans["track"].iloc[firsts].astype("str").fillna(""), "depth": spans["depth"].iloc[firsts]}
     )
@@ -47,13 +31,13 @@ def left_heavy(spans: pd.DataFrame, runs: Iterable[int]) -> tuple[Ints, pd.DataF
     runs = list(runs)
     chosen = spans["run"].isin(runs).to_numpy()
     depth, parent = spans["depth"].to_numpy(), spans["parent"].to_numpy(np.int64, na_value=-1)
-    kind, _ = distinct([spans["track"], spans["op"]])
+    kind, _ = distinct_rows(spans["track"], spans["op"])
     track = spans["track"].cat.codes.to_numpy()
     node = np.full(len(spans) + 1, -1)  # The last stands for "no parent".
     starts, levels = np.zeros(0), []
     for level in range(int(depth.max(initial=-1)) + 1):
         rows = np.flatnonzero(chosen & (depth == level))
-        codes, firsts = distinct([node[parent[rows]], kind[rows]])
+        codes, firsts = distinct_rows(node[parent[rows]], kind[rows])
         above = node[parent[rows[firsts]]]
         sums = {
             name: np.bincount(codes, spans[name].to_numpy()[rows]) / len(runs) for name in ("duration_ns", "self_ns")

@@ -47,7 +47,7 @@ def clutter(steps: pd.DataFrame) -> "pd.Series[bool]":
 
 def outline(steps: pd.DataFrame, edges: list[Edge], folded: bool, bookkeeping: bool) -> Outline:
     is_kept = (~clutter(steps) | bookkeeping).tolist()
-    kept = steps[is_kept]
+    kept = steps.loc[is_kept]
     numbers = kept["step"].tolist()
     position = {step: at for at, step in enumerate(numbers)}
     parents = [position.get(parent) for parent in objects(kept["parent"])]

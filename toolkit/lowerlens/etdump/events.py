@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lowerlens.analysis.columns import objects
+from lowerlens.analysis.columns import distinct_rows, objects
 from lowerlens.etdump import kinds as k
 from lowerlens.etdump.joining import SIGNATURES, Match
 from lowerlens.etdump.nesting import Nesting
 from lowerlens.etdump.reader import Profile
-from lowerlens.etdump.sites import Sites, distinct_rows
+from lowerlens.etdump.sites import Sites
 from lowerlens.models.frames import make_frame, masked
 from lowerlens.wire.gather import Ints, categorical
 

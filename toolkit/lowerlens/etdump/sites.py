@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from lowerlens.analysis.columns import distinct_rows
 from lowerlens.etdump import kinds as k
 from lowerlens.etdump.reader import Profile
 from lowerlens.wire.gather import Column, Ints
@@ -23,27 +24,6 @@ class Sites:
     of_event: Ints
     # name, kind, chain, instruction (both -1 outside any instruction), kernel, op, and `event`: a sample.
     table: pd.DataFrame
-
-
-def distinct_rows(*columns: Column) -> tuple[Ints, Ints]:
-    """A code for each row's combination of values, and one row that has each code."""
-    key, radix = np.zeros(len(columns[0]), np.int64), 1
-    for column in columns:
-        low = int(column.min(initial=0))
-        width = int(column.max(initial=0)) - low + 1
-        if width == 1:
-            continue
-        if radix * width >= 2**62:
-            key, seen = pd.factorize(key)
-            radix = len(seen)
-        key *= width
-        key += column
-        key -= low
-        radix *= width
-    codes, seen = pd.factorize(key, size_hint=1024)
-    samples = np.empty(len(seen), np.int64)
-    samples[codes] = np.arange(len(codes))
-    return codes, samples
 
 
 def find_sites(profile: Profile, kinds: Column, parent: Ints) -> Sites:
