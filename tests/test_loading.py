@@ -1,3 +1,4 @@
+import base64
 import gzip
 import io
 import json
@@ -61,8 +62,6 @@ def test_a_trace_dumped_with_its_buffers_zero_tail_is_the_same():
 
 @pytest.mark.parametrize("name", ["tagger.pte", "tagger.etdp"])
 def test_base64_from_a_serial_log_is_loaded(name):
-    import base64
-
     assert_same_frames(ll.load(base64.encodebytes(ll.sample(name).read_bytes())), sample(name))
 
 
@@ -83,6 +82,7 @@ def zipped(*names):
     ("data", "named"),
     [
         (b"", "empty"),
+        (b'// exported today\n{"nodes": []}', "after a comment"),
         (b"\x08\x09\x12\x07pytorch\x1a\x052.1.0:\x10" + bytes(64), "ONNX"),
         (b"\x1c\0\0\0TFL3" + bytes(64), "Lite"),
         ((40).to_bytes(8, "little") + b'{"w":{"dtype":"F32","shape":[1]}}'.ljust(44), "safetensors"),

@@ -54,6 +54,11 @@ def test_a_bad_csv_line_is_named(line):
         plan_of("id,lower,upper,size", line)
 
 
+def test_a_spreadsheets_total_is_not_taken_for_a_buffer():
+    with pytest.raises(ll.LowerlensError, match="adds up the others"):
+        plan_of("id,lower,upper,size", ("a", 0, 1, 8), ("b", 1, 2, 4), ("Total", 1, 3, 12))
+
+
 def test_replanning_a_graph_shows_what_reuse_would_save():
     plan = sample("ckernel_tiny.json").memory()
     assert plan.replan(0.2).arenas["size_bytes"][0] < plan.arenas["size_bytes"][0] / 2

@@ -1,7 +1,13 @@
+import flatbuffers
 import numpy as np
 import pytest
 
 import lowerlens as ll
+from lowerlens.pte.assembly import assemble
+from lowerlens.pte.draft import Draft, Segment
+from lowerlens.pte.schema import PROGRAM
+from lowerlens.wire.flattree import decode, encode_around
+from lowerlens.wire.source import Extent, JoinedSource
 from support import rows, sample
 
 EMBEDDING_BYTES = 768 * 48 * 4
@@ -61,8 +67,6 @@ def test_external_weights_are_missed_until_they_are_supplied():
 
 
 def test_a_field_newer_than_the_schema_loads_and_is_not_rewritten():
-    import flatbuffers
-
     builder = flatbuffers.Builder()
     builder.StartVector(4, 0, 4)
     methods = builder.EndVector()
@@ -74,6 +78,42 @@ def test_a_field_newer_than_the_schema_loads_and_is_not_rewritten():
     assert "newer" in " ".join(program.findings["message"])
     with pytest.raises(ll.LowerlensError, match="newer"):
         ll.pte.deduplicate(program)
+
+
+def with_inline_blobs(edit):
+    """The sample's tables, edited and written again. Its segments are left off, so nothing may point at them."""
+    tree = decode(sample("blocks_xnnpack_inline.pte")._container.root)[0]
+    [method] = tree["methods"]
+    edit(
+        tree := {
+            "methods": [{"name": method["name"], "delegates": method["delegates"]}],
+            "inline_blobs": tree["inline_blobs"],
+        }
+    )
+    return ll.load(JoinedSource(encode_around(tree, PROGRAM, b"ET12", {}), "edited").whole())
+
+
+@pytest.mark.parametrize(
+    ("edit", "problem"),
+    [
+        (lambda tree: tree["inline_blobs"].pop(), "blob"),
+        (lambda tree: tree["methods"][0]["delegates"].pop(), "no delegate"),
+    ],
+    ids=["a bad index", "an unreferenced blob"],
+)
+def test_extraction_refuses_blobs_that_do_not_add_up(edit, problem):
+    assert set(ll.pte.extract_delegate_segments(with_inline_blobs(lambda tree: None)).after.delegates["location"]) == {
+        "segment"
+    }
+    with pytest.raises(ll.LowerlensError, match=problem):
+        ll.pte.extract_delegate_segments(with_inline_blobs(edit))
+
+
+def test_inlining_is_refused_past_2_gib():
+    draft = Draft(sample("tagger.pte"), "test")
+    draft.delegates()[0]["blob"], draft.edited = Segment.of(Extent(JoinedSource([2**31], "zeros"), 0, 2**31)), True
+    with pytest.raises(ll.LowerlensError, match="2 GiB"):
+        ll.pte.inline_delegate_segments(assemble(draft))
 
 
 def test_replanning_is_deterministic_and_reaches_the_peak(tmp_path):

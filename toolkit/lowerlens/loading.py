@@ -232,6 +232,10 @@ def _not_ours(content: _Content) -> FormatError:
         return FormatError(
             "is an ExecuTorch file whose bytes were changed, as by saving it as text. Copy it again in binary mode."
         )
+    if re.match(r'(\s*(//|#).*\n)+\s*\{\s*"', content.text[:_HEAD_BYTES]):
+        return FormatError(
+            "is JSON after a comment, which JSON does not allow. Delete the lines before the first brace."
+        )
     what = (
         "JSON"
         if content.document is not None

@@ -48,7 +48,11 @@ def _plan_data(plans: Sequence[tuple[str, MemoryPlan]]) -> tuple[pd.DataFrame, d
         * (buffers["last_step"] - buffers["first_step"] + 1)
         * buffers["alias_of"].isna()
     )
-    labels = {"op": buffers["op"].fillna(buffers["role"]), "role": buffers["role"]}
+    # Compilers number their ops, and those that differ only so get one colour.
+    labels = {
+        "op": buffers["op"].fillna(buffers["role"]).str.replace(r"\.[0-9]+$", "", regex=True),
+        "role": buffers["role"],
+    }
     columns = {
         name: buffers[name] for name in ("name", "role", "pinned", "detail", "scope", "map", "drawn", "owner", "fault")
     }

@@ -13,4 +13,12 @@ lifetimes = {
 peak = (3, 40 + 60 + 20)
 
 # %% exercise-3
-offsets = {"stem": 0, "narrow": 40, "wide": 60, "image": 40, "sum": 60, "pooled": 0, "scores": 10}
+offsets = {
+    "stem": 0,
+    "narrow": 40,
+    "wide": 60,
+    "image": 40,
+    "sum": 60,
+    "pooled": 0,
+    "scores": 10,
+}

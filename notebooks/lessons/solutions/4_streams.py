@@ -1,5 +1,11 @@
 # %% exercise-1
-edges = [("load", "left"), ("load", "right"), ("left", "join"), ("right", "join"), ("fetch", "scale")]
+edges = [
+    ("load", "left"),
+    ("load", "right"),
+    ("left", "join"),
+    ("right", "join"),
+    ("fetch", "scale"),
+]
 edges += [("scale", "finish"), ("join", "finish")]
 edges += [("left", "scale"), ("right", "scale")]  # Reuse: scale writes over a.
 

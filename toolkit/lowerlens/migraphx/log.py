@@ -1,7 +1,8 @@
 """The artifact for a text with several listings, such as a MIGRAPHX_TRACE_COMPILE log."""
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
+from typing import Any
 
 import pandas as pd
 
@@ -13,6 +14,7 @@ from lowerlens.migraphx.scanner import RawListing
 from lowerlens.models.artifact import Artifact
 from lowerlens.models.findings import Finding
 from lowerlens.models.frames import frame, frame_of_rows
+from lowerlens.models.profile import Profile
 from lowerlens.models.recipe import Control, Recipe
 from lowerlens.models.rewrite import Rewrite
 from lowerlens.units import counted
@@ -112,8 +114,19 @@ class Log(Artifact):
             "rules of ROCm": f"{self._origin.rocm} ({self._origin.evidence})",
         }
 
-    def _operations(self) -> pd.DataFrame:
-        return self.program()._operations()
-
     def _views(self) -> list[str]:
-        return ["rewrite"] * bool(self._previous)
+        """The passes, and the views of the program that they ended with."""
+        return ["rewrite"] * bool(self._previous) + self._last._views()
+
+    def _parts(self) -> list[str]:
+        return self._last._parts()
+
+    def _model(self, view: str, part: str | None = None) -> Any:
+        return self.rewrite() if view == "rewrite" else self._last._model(view, part)
+
+    def _profile(self) -> Profile:
+        return self._last._profile()
+
+    @cached_property
+    def _last(self) -> Program:
+        return self.program()

@@ -19,7 +19,7 @@ from lowerlens.models.minimalloc import read_problem, write_problem
 from lowerlens.units import counted, format_bytes, format_share, listed
 from lowerlens.wire.saving import PathLike, save_bytes
 from lowerlens.wire.source import Input, open_source
-from lowerlens.wire.text import decode_text
+from lowerlens.wire.text import decode_text, unfenced
 
 BUFFERS = {
     "arena": KEY,
@@ -139,7 +139,7 @@ class MemoryPlan(Model):
         """Read MiniMalloc's CSV: id, lower, upper (exclusive), size, and optionally offset and alignment."""
         source = open_source(path)
         with reading(source.name):
-            rows = read_problem(decode_text(source.whole()))
+            rows = read_problem(unfenced(decode_text(source.whole())))
         buffers = frame_of_rows(BUFFERS, rows)
         size = (buffers["offset_bytes"] + buffers["size_bytes"]).max(skipna=False)
         arena = {"arena": "memory", "label": "memory", "size_bytes": size, "peak_live_bytes": 0}

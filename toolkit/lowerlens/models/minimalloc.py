@@ -89,7 +89,11 @@ def read_problem(text: str) -> list[dict[str, Any]]:
         raise FormatError(f"line {start + 1 + reader.line_num} is not valid CSV: {error}.") from error
     if not buffers:
         raise FormatError("has a header and no buffers.")
-    return list(buffers.values())
+    *others, last = rows = list(buffers.values())
+    is_sum = len(others) > 1 and last["size_bytes"] == sum(each["size_bytes"] for each in others)
+    if is_sum and re.match(r"(grand )?total|sum", last["name"], re.IGNORECASE):
+        raise FormatError(f"ends with a row {last['name']!r} that adds up the others. Delete that row, or rename it.")
+    return rows
 
 
 def write_problem(buffers: pd.DataFrame) -> str:

@@ -6,6 +6,8 @@ import { exactBytes, formatCount } from "../shared/units.js";
 import { Viewport } from "../shared/viewport.js";
 import { memoryMap } from "./memory_map.js";
 
+const MOST_RATIO = 12;
+
 // With more steps than pixels the boxes would be one smear, so such a map opens on the steps around its peak.
 const [MOST_STEPS, OPENING_STEPS] = [1200, 240];
 
@@ -36,13 +38,13 @@ export function createPlans({ buffers, maps, choices, colourings, stepNames }, u
 
   function choose(at) {
     choice = picker.querySelector("select").selectedIndex = at;
-    // Before and after share a scale, so that a smaller plan looks smaller.
+    // Before and after share a scale, so that a smaller plan looks smaller, unless it would then vanish.
     const tops = sides.map((_, side) => shown(side)?.top ?? 0);
     sides.forEach(({ steps, offsets }, side) => {
       const { steps: count = 1, peakStep = 0 } = shown(side) ?? {};
       steps.setBounds(0, count);
       if (count > MOST_STEPS) steps.show(peakStep - OPENING_STEPS / 2, peakStep + OPENING_STEPS / 2);
-      offsets.setBounds(0, 1.02 * largest(tops, 1));
+      offsets.setBounds(0, 1.02 * Math.max(tops[side] * MOST_RATIO < largest(tops) ? tops[side] : largest(tops), 1));
     });
   }
   choose(0);
