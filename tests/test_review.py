@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import lowerlens as ll
+from lowerlens.analysis.pairing import pair_operations
 from lowerlens.models.frames import make_frame
 from lowerlens.models.profile import RUN_SPANS, TIMED_OPERATIONS, Profile
 from lowerlens.regression.judging import gather, judge
@@ -30,6 +31,18 @@ def test_an_inserted_layer_leaves_the_rest_paired_and_the_changes_add_up():
     assert review.ops["change_ns"].sum() == pytest.approx(160_500, rel=0.002)
     assert review.ops["ratio_low"][0] < 2 < review.ops["ratio_high"][0]
     assert (review.verdict, ll.review(side(candidate), side(MODEL)).verdict) == ("regressed", "improved")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_scattered_insertions_and_removals_leave_every_other_op_with_its_own_partner(seed):
+    generator = np.random.default_rng(seed)
+    ops = pd.DataFrame({"method": "forward", "op": generator.choice(list("abcde"), 400), "outputs": None})
+    ops["inputs"] = [f"float32[{row}]" for row in ops.index]
+    fate = generator.choice(["both", "before", "after"], 400, p=[0.8, 0.04, 0.16])
+    before, after = ops[fate != "after"], ops[fate != "before"]
+    pairs = pair_operations(before, after).query("before >= 0 and after >= 0")
+    found = set(zip(before.index[pairs["before"]], after.index[pairs["after"]], strict=True))
+    assert found >= {(row, row) for row in np.flatnonzero(fate == "both")}
 
 
 def test_a_disturbed_process_is_left_out_but_a_slowdown_of_all_is_a_regression():

@@ -9,8 +9,9 @@ from rapidfuzz.distance import Indel
 
 from lowerlens.analysis.alignment import common_pairs
 
-# What a pair scores: for the same op, which it must have, then for each further likeness.
-_OP, _INPUTS, _OUTPUTS, _NEIGHBOUR, _TIME = 4.0, 2.0, 1.0, 0.75, 1.5
+# What a pair scores: for the same op, which it must have, then for each further likeness. Equal shapes
+# outweigh a few pairs that have only their op in common.
+_OP, _INPUTS, _OUTPUTS, _NEIGHBOUR, _TIME = 2.0, 10.0, 3.0, 0.75, 1.5
 # The best alignment stays about as near the diagonal as the shortest one does.
 _SLACK = 16
 _ROUNDING = 1e-6

@@ -195,7 +195,8 @@ class Trace(Artifact):
 
     def _profile(self) -> Profile:
         if not self.runs["executes"].any():
-            raise UsageError("holds no run of a method, only loads. Record it again, and execute the method.")
+            errors = [finding.message for finding in self._load_findings if finding.severity == "error"]
+            raise UsageError(f"holds no timed run. {errors[0] if errors else 'Record it again, and execute a method.'}")
         operations, total, runs, spans = reduce_events(self.events, self._kinds, self._labels, self.runs)
         if self.program is not None:
             operations = with_shapes(operations, self.program._operations())
