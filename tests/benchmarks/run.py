@@ -144,7 +144,7 @@ def unscaled(_, scale):
             ll.MemoryPlan.from_csv(path).replan(10).arenas["size_bytes"][0] for path in CORPUS.glob("minimalloc/*.csv")
         ]
         yield at_most(
-            "Planner, mean of MiniMalloc's problems at 10 s each", sum(sizes) / len(sizes) / 2**20, "of capacity", 1.1
+            "Planner, mean of MiniMalloc's problems at 10 s each", sum(sizes) / len(sizes) / 2**20, "times the capacity", 1.1
         )
 
 

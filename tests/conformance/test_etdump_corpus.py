@@ -67,7 +67,8 @@ def test_a_record_joins_as_in_the_inspector():
     folder = CORPUS / "executorch/etrecord"
     record, wanted = ll.load(folder / "tagger.etrecord"), read_json(folder / "tagger.etrecord.expected.json")
     nodes = record.nodes.set_index("name")
-    for each in wanted["edge_nodes"]:
+    # The record stores no getitem nodes; ExecuTorch's deserializer makes them up.
+    for each in (each for each in wanted["edge_nodes"] if each["target"] != "getitem"):
         assert (nodes["debug_handle"][each["name"]], nodes["module"][each["name"]]) == (
             each["debug_handle"],
             each["modules"][-1] or "(model)",
