@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -25,6 +26,7 @@ PEER = os.environ["LOWERLENS_PEER_PYTHON"]
 ENVIRONMENT = os.environ | {"PATH": f"{Path(PEER).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
+@cache
 def measure(work, path, tries=3):
     """The fastest of some tries, each in a new process: a shared machine only ever adds time."""
     command = [PEER if work.startswith("peer_") else sys.executable, HERE / "measure.py", work, path]
@@ -115,13 +117,15 @@ def reviews(folder, scale):
 
 
 def views(folder, scale):
+    if scale > 1:
+        return  # Playwright copies every websocket message, and does not get through one of 140 MB.
     for what, path, model, canvas in (
         ("Timeline of the million events", inputs.long_trace(folder, scale), "timeline", 2),
         ("Schedule graph of the 10,443 thunks", inputs.deep_executable(folder, scale), "schedule", 0),
     ):
-        drawn_s, frame_ms = min(measure_view(path, model, canvas) for _ in range(3 if scale == 1 else 1))
-        yield at_most(f"{what}: drawn after", drawn_s, "s", (scale == 1) * 3)
-        yield at_most("… median frame", frame_ms, "ms", (scale == 1) * 16)
+        drawn_s, frame_ms = min(measure_view(path, model, canvas) for _ in range(3))
+        yield at_most(f"{what}: drawn after", drawn_s, "s", 3)
+        yield at_most("… median frame", frame_ms, "ms", 16)
 
 
 def unscaled(_, scale):
@@ -144,7 +148,10 @@ def unscaled(_, scale):
             ll.MemoryPlan.from_csv(path).replan(10).arenas["size_bytes"][0] for path in CORPUS.glob("minimalloc/*.csv")
         ]
         yield at_most(
-            "Planner, mean of MiniMalloc's problems at 10 s each", sum(sizes) / len(sizes) / 2**20, "times the capacity", 1.1
+            "Planner, mean of MiniMalloc's problems at 10 s each",
+            sum(sizes) / len(sizes) / 2**20,
+            "times the capacity",
+            1.1,
         )
 
 

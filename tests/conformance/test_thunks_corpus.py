@@ -41,6 +41,12 @@ def test_thunks_slices_and_allocations_are_those_of_the_producer(path):
     assert executable.thunks["scope"].fillna("").tolist() == [each["hlo_op_name"] or "" for each in wanted["thunks"]]
 
 
+@each_in_corpus("xla/*.expected.json", keep=lambda path: stores_thunks(path) and "text" not in path.name)
+def test_a_saved_executable_loads_with_the_same_thunks(path, tmp_path):
+    executable, wanted = opened(path)
+    assert_same_thunks(ll.load(executable.save(tmp_path / "saved.pb")), wanted["thunks"])
+
+
 @each_in_corpus("xla/*nothunks-cache")
 def test_a_file_without_thunks_says_how_to_get_one_with(path):
     with pytest.raises(ll.LowerlensError, match=r"stores no thunks.*jax"):

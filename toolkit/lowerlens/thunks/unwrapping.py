@@ -8,7 +8,7 @@ import pickletools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 from google.protobuf import text_format
@@ -104,12 +104,14 @@ def _executable(data: memoryview, depth: int) -> Unwrapped | None:
 
 
 def _is_module(data: memoryview | None) -> bool:
-    """An HLO module begins with two names and then its computations."""
-    heads = [
-        (number, bytes(content[:64]))
-        for (number, _, content), _ in zip(wire_fields(data or memoryview(b"")), range(3), strict=False)
-    ]
-    return [number for number, _ in heads] == [1, 2, 3] and all(min(name, default=0) >= 32 for _, name in heads[:2])
+    """An HLO module begins with its name and its entry's, and then its computations.
+
+    In a file that lowerlens saved, the entry's name comes later: protobuf writes undeclared fields last.
+    """
+    heads = list(islice(wire_fields(data or memoryview(b"")), 3))
+    numbers = [number if kind == DELIMITED else None for number, kind, _ in heads]
+    names = (content[:64] for number, _, content in heads if number in (1, 2))
+    return (numbers == [1, 2, 3] or numbers[:2] == [1, 3]) and all(min(name, default=0) >= 32 for name in names)
 
 
 def _is_thunk(data: memoryview) -> bool:
