@@ -1,8 +1,9 @@
 """Touch everything that a file offers. The damage tests and the fuzzer share this."""
 
-from contextlib import suppress
+from pathlib import Path
 
 import lowerlens as ll
+from lowerlens.errors import UnforeseenError
 from lowerlens.wire.compression import compression_of, decompress
 
 CORES = {
@@ -23,15 +24,19 @@ CORES = {
 
 
 def plain_bytes(name):
-    """Inside any compression, whose checksum would otherwise catch every mutation."""
-    data = ll.sample(name).read_bytes()
+    """A file or a sample, inside any compression, whose checksum would otherwise catch every mutation."""
+    data = (Path(name) if Path(name).is_file() else ll.sample(name)).read_bytes()
     return decompress(data, codec) if name.endswith("-cache") and (codec := compression_of(data[:64])) else data
 
 
 def attempt(action, *arguments):
-    with suppress(ll.LowerlensError):
+    """A refusal gives None. The net under the readers counts as a fault, since its message cannot name the cause."""
+    try:
         return action(*arguments)
-    return None
+    except UnforeseenError as error:
+        raise error.__cause__ from None
+    except ll.LowerlensError:
+        return None
 
 
 def touch(owner, drawn):
@@ -43,10 +48,8 @@ def touch(owner, drawn):
 
 
 def exercise(data, drawn=True):
-    """Whether the data loads. Any exception but a LowerlensError escapes."""
-    try:
-        artifact = ll.load(data)
-    except ll.LowerlensError:
+    """Whether the data loads. Any fault escapes."""
+    if (artifact := attempt(ll.load, data)) is None:
         return False
     touch(artifact, drawn)
     for view in attempt(artifact._views) or ():

@@ -1,7 +1,7 @@
-"""Fuzz the readers under coverage guidance: python tests/fuzz.py FOLDER SAMPLE... [libFuzzer's flags]
+"""Fuzz the readers under coverage guidance: python tests/fuzz.py TARGET FOLDER FILE... [libFuzzer's flags]
 
-It needs atheris. FOLDER keeps the inputs that reached new code, and gets an input for each distinct fault.
-A fault is any exception but a LowerlensError. To keep one as a test, gzip it into tests/damaged/.
+It needs atheris. TARGET is a key of `TARGETS`, and a FILE is a path or a sample's name. FOLDER keeps the inputs that
+reached new code, and gets an input for each distinct fault. To keep one as a test, gzip it into tests/damaged/.
 """
 
 import sys
@@ -12,18 +12,29 @@ import atheris
 
 with atheris.instrument_imports(include=["lowerlens"]):
     # The formats are imported now, or they would be imported late and go without coverage.
-    from exercising import exercise, plain_bytes
+    import lowerlens as ll
+    from exercising import attempt, exercise, plain_bytes, touch
     from lowerlens import ckernel, etdump, migraphx, pte, thunks  # noqa: F401
+    from lowerlens.ckernel import reader as ckernel_reader  # noqa: F401
+    from lowerlens.migraphx import reader as migraphx_reader  # noqa: F401
+
+# The first is the fastest, so it takes a parser furthest. Run the others on the inputs that it leaves in FOLDER.
+TARGETS = {
+    "load": lambda data: attempt(ll.load, data),
+    "frames": lambda data: touch(attempt(ll.load, data), drawn=False),
+    "cores": lambda data: exercise(data, drawn=False),
+    "csv": lambda data: touch(attempt(ll.MemoryPlan.from_csv, data), drawn=False),
+}
 
 
-def main(folder, samples, flags):
+def main(target, folder, files, flags):
     (inputs := folder / "inputs").mkdir(parents=True, exist_ok=True)
-    for name in samples:
-        (inputs / name).write_bytes(plain_bytes(name))
+    for name in files:
+        (inputs / Path(name).name).write_bytes(plain_bytes(name))
 
     def try_input(data):
         try:
-            exercise(data, drawn=False)
+            target(data)
         except Exception as error:
             place = [each for each in traceback.extract_tb(error.__traceback__) if "lowerlens" in each.filename][-1]
             (folder / f"{Path(place.filename).stem}_{place.name}_{type(error).__name__}").write_bytes(data)
@@ -34,6 +45,7 @@ def main(folder, samples, flags):
 
 if __name__ == "__main__":
     main(
-        Path(sys.argv[1]),
-        *([each for each in sys.argv[2:] if each.startswith("-") == is_flag] for is_flag in (False, True)),
+        TARGETS[sys.argv[1]],
+        Path(sys.argv[2]),
+        *([each for each in sys.argv[3:] if each.startswith("-") == is_flag] for is_flag in (False, True)),
     )
