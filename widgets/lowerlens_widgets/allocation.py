@@ -50,7 +50,7 @@ def _plan_data(plans: Sequence[tuple[str, MemoryPlan]]) -> tuple[pd.DataFrame, d
     )
     # Compilers number their ops, and those that differ only so get one colour.
     labels = {
-        "op": buffers["op"].fillna(buffers["role"]).str.replace(r"\.[0-9]+$", "", regex=True),
+        "op": buffers["op"].fillna(buffers["role"]),
         "role": buffers["role"],
     }
     columns = {

@@ -47,7 +47,10 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         choices = [(f"{name}: {text}", name) for name, text in zip(table["name"], table["description"], strict=True)]
         wide = {"width": "auto", "flex": "1 1 0"}
         menu = ipywidgets.Dropdown(
-            options=choices, value=None, description="Sample", style=_LABEL, layout={"width": "auto"}
+            options=[("Choose a bundled file", ""), *choices],
+            description="Sample",
+            style=_LABEL,
+            layout={"width": "auto"},
         )
         path = ipywidgets.Text(
             description="Path", placeholder="model.pte, then Enter", continuous_update=False, style=_LABEL, layout=wide
@@ -63,7 +66,7 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             layout=wide,
         )
         read = ipywidgets.Button(description="Open the text")
-        menu.observe(lambda _: self._open(lambda: _sample_with_program(menu.value)), "value")
+        menu.observe(lambda _: self._open(lambda: _sample_with_program(menu.value) if menu.value else []), "value")
         path.observe(
             lambda _: self._open(lambda: [path.value.strip().strip("'\"")] if path.value.strip() else []), "value"
         )

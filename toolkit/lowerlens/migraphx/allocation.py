@@ -100,6 +100,10 @@ def _copy_returned_views(draft: Draft, module: str, model: AllocationModel) -> N
         draft.aliasing.forget()
 
 
+def _with_article(op: str) -> str:
+    return f"{'an' if op.startswith(tuple('aeiou')) else 'a'} {op}"
+
+
 def _outputs(draft: Draft, module: str) -> dict[int, tuple[str, str]]:
     """For the root of each returned value, its parameter's name and how it is returned. The last index wins."""
     body = draft.body(module)
@@ -110,7 +114,7 @@ def _outputs(draft: Draft, module: str) -> dict[int, tuple[str, str]]:
         if body[-1].op != RETURN and draft.release < (7, 0, 0):
             name = "output"
         views = draft.aliasing.views_between(value)
-        through = f" through {' and '.join(f'a {view}' for view in views)}" if views else ""
+        through = f" through {' and '.join(map(_with_article, views))}" if views else ""
         outputs[draft.aliasing.root(value)] = name, f"returned as output {index}{through}"
     return outputs
 

@@ -1,7 +1,7 @@
 """Colours, shared with the widgets. This module does not import matplotlib."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,12 @@ def by_category(regions: pd.DataFrame) -> Colouring:
 
 
 def by_kind(steps: pd.DataFrame) -> Colouring:
-    return _by_table("kind", steps["kind"], _KIND_FILLS)
+    """There are more kinds than colours, so kinds that share one share an entry of the legend."""
+    colouring = _by_table("kind", steps["kind"], _KIND_FILLS)
+    sharing: dict[int, list[str]] = {}
+    for kind, fill in colouring.legend.items():
+        sharing.setdefault(fill, []).append(kind)
+    return replace(colouring, legend={", ".join(kinds): fill for fill, kinds in sharing.items()})
 
 
 def by_rank(name: str, labels: "pd.Series[Any]", weights: Any) -> Colouring:

@@ -1,5 +1,6 @@
 """The memory plan of an executable, from the slices that its thunks touch."""
 
+import re
 from typing import Any
 
 import pandas as pd
@@ -40,7 +41,8 @@ def memory_plan(schedule: Schedule, allocations: pd.DataFrame) -> MemoryPlan:
                 "alignment_bytes": min(_ALIGNMENT, span.offset & -span.offset or _ALIGNMENT),
                 "pinned": role != "temporary",
                 "role": role or "temporary",
-                "op": maker.name,
+                # XLA keeps names apart with numbers, as in `all-gather.1.1`.
+                "op": re.sub(r"(\.[0-9]+)+$", "", maker.name),
                 "detail": maker.detail,
                 "scope": maker.scope,
             }

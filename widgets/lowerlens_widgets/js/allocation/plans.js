@@ -120,10 +120,9 @@ export function createPlans({ buffers, maps, choices, colourings, stepNames }, u
     reveal,
     legend() {
       const inUse = new Set(sides.flatMap((_, side) => shown(side)?.owners ?? []).map(fill));
-      const marks = [
-        { label: "peak", mark: "alarm" },
-        { label: "end of the arena", mark: "dashed" },
-      ];
+      const marks = [{ label: "peak", mark: "alarm" }];
+      if (sides.some((_, side) => Number.isFinite(shown(side)?.size)))
+        marks.push({ label: "end of the arena", mark: "dashed" });
       return sides.length ? [...colouring.legend.filter((entry) => inUse.has(entry.fill)), ...marks] : [];
     },
     zoom: (factor) => sides.forEach(({ steps }) => steps.zoom(factor)),

@@ -79,7 +79,7 @@ export const render = renderer((data, ui) => {
       total && {
         title: "The whole run",
         facts: [
-          ["verdict", total.verdict],
+          ["on its own", total.verdict],
           ["ratio", total.interval],
         ],
         extra: () => distributions(total, range(total.ns.length)),

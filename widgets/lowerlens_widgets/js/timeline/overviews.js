@@ -44,7 +44,7 @@ export function runStrip({ runs }, state) {
           if (run !== undefined) drawBar(pen, run, x, width, pen.theme.fill(runs.comparable[run] ? 0 : -1));
         }
       });
-      if (!state.isHeavy) drawBar(pen, state.run(), state.run() * perRun, Math.max(width, 3), pen.theme.accent);
+      if (!state.isHeavy) drawBar(pen, state.run(), state.run() * perRun, Math.max(width, 3), pen.theme.ink);
       pen.stroke(`M0 ${CAPTION + BARS * (1 - median / ceiling)}h${count * perRun}`, pen.theme.ink, 1, [3, 3]);
     },
     drag: ({ x }) => runAt(x) !== undefined && state.showRun(runAt(x)),
