@@ -8,7 +8,7 @@ from lowerlens.pte.draft import Draft, Segment
 from lowerlens.pte.schema import PROGRAM
 from lowerlens.wire.flattree import decode, encode_around
 from lowerlens.wire.source import Extent, JoinedSource
-from support import rows, sample
+from support import ROOT, rows, sample
 
 EMBEDDING_BYTES = 768 * 48 * 4
 
@@ -121,6 +121,16 @@ def test_replanning_is_deterministic_and_reaches_the_peak(tmp_path):
     saved = [ll.pte.replan_memory(naive).after.save(tmp_path / name).read_bytes() for name in "ab"]
     assert saved[0] == saved[1]
     assert ll.load(saved[0]).arenas["size_bytes"].sum() <= sample("mobilenet_portable.pte").arenas["size_bytes"].sum()
+
+
+def test_a_read_of_unwritten_bytes_is_a_finding_and_stops_replanning():
+    # ExecuTorch 1.5.1 exported this: cond, a slice assignment, then a reshape of that output. It put the reshape's
+    # input, value 50, on the result of the cond, and its runtime returns zeros for the reshape.
+    program = ll.load(ROOT / "tests/damaged/pte_view_of_nothing.gz")
+    assert rows(program.findings, "code", "place") == [("unwritten_read", "forward: value 50")]
+    rewrite = ll.pte.replan_memory(program)
+    assert rewrite.after.tensors.equals(program.tensors)
+    assert "nothing writes" in rewrite.changes["reason"][0]
 
 
 def test_a_save_replaces_a_file_only_when_told_to(tmp_path):

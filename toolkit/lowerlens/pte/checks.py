@@ -7,6 +7,7 @@ import pandas as pd
 from lowerlens.models.findings import CUT_OFF, Finding
 from lowerlens.models.frames import records
 from lowerlens.pte.container import Container
+from lowerlens.pte.dataflow import Dataflow
 from lowerlens.pte.stored import Stored
 from lowerlens.units import counted, format_bytes, format_share, listed
 from lowerlens.wire.source import Extent
@@ -70,6 +71,17 @@ def index_findings(container: Container, stored: list[Stored]) -> Iterator[Findi
         if len(sizeless := each.tensors[each.tensors["size_bytes"].isna()]):
             message = f"{counted(len(sizeless), 'tensor')} of unknown type or impossible shape; sizes leave them out."
             yield Finding("warning", "unknown_size", message, f"{each.name}: value {listed(sizeless['value'])}")
+
+
+def dataflow_findings(method: str, flow: Dataflow) -> Iterator[Finding]:
+    if flow.unwritten:
+        yield Finding(
+            "warning",
+            "unwritten_read",
+            "A tensor is read from bytes that no instruction writes, so the method's results are probably wrong. "
+            "The exporter gave it the place of a branch's result, and a branch leaves its result elsewhere.",
+            f"{method}: value {listed(sorted(flow.unwritten))}",
+        )
 
 
 def external_findings(wanted: Mapping[str, int | None], supplied: Mapping[str, int]) -> Iterator[Finding]:

@@ -36,6 +36,8 @@ class Dataflow:
     # Every value that the target of a move may stand for.
     moved: dict[int, list[int]] = field(default_factory=dict)
     state: set[int] = field(default_factory=set)
+    # Views of a move's target. The move points the target elsewhere, so nothing fills the bytes that they read.
+    unwritten: set[int] = field(default_factory=set)
 
     def holders(self, value: int) -> list[int]:
         """The values whose bytes are touched when `value` is."""
@@ -78,7 +80,9 @@ class _Tracer:
         """A tensor read before any write is a view of the latest one in its place, or else is state."""
         if value not in self.seen and (place := self.place(value)):
             if place in self.latest:
-                self.flow.owners[value] = self.latest[place]
+                owner = self.flow.owners[value] = self.latest[place]
+                if owner in self.flow.moved and place not in map(self.place, self.flow.holders(owner)[1:]):
+                    self.flow.unwritten.add(value)
             else:
                 self.flow.state.add(value)
                 self.latest[place] = value

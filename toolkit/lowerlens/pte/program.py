@@ -275,6 +275,9 @@ class Program(Artifact):
 
     def _inspect(self) -> Iterator[Finding]:
         yield from checks.index_findings(self._container, self._stored)
+        for each in self._container.methods.values():
+            if (each.instructions["kind"] == "move").any():
+                yield from checks.dataflow_findings(each.name, self._flow(each))
         for (method, number), graph in self._payloads.items():
             place = f"{method}: delegate {number}"
             if isinstance(graph, FormatError):

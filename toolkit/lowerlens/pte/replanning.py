@@ -54,6 +54,8 @@ def _obstacle(method: Method, flow: Dataflow, plan: MemoryPlan, arena: int, shar
         return "the method has several chains"
     if any(tensor.arena == arena and tensor.dynamism == "unbounded" for tensor in flow.tensors.values()):
         return "a tensor in it has no bound on its size"
+    if any(flow.tensors[value].arena == arena for value in flow.unwritten):
+        return "a tensor is read from bytes that nothing writes, so any move could change the results"
     if any(fault.arena == arena for _, fault, _ in plan._faults()):
         return "tensors that seem to be live together share bytes, so they alias in a way that the file does not show"
     return None
