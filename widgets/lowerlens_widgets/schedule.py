@@ -20,6 +20,20 @@ _FEW_ROWS, _FEW_REUSES = 40, 4
 _NUMBER_X = 46
 
 
+def _overview(schedule: Schedule) -> list[list[str]]:
+    facts = [
+        [
+            row.kind,
+            counted(row.steps, "step") + (f", run {row.executions:,} times" if row.executions > row.steps else ""),
+        ]
+        for row in records(schedule.work)
+    ]
+    # `work` leaves these out, and without them the counts would not add up to the headline's.
+    if holders := schedule.steps["parent"].nunique():
+        facts.append(["groups", f"{counted(holders, 'step')} with others inside"])
+    return facts
+
+
 def _layout_data(steps: pd.DataFrame, shown: Outline, on_chain: Any, columns: int) -> dict[str, Any]:
     layout = lay_out(steps, shown, columns)
     source, target = (np.array([edge[end] for edge in shown.edges], np.int64) for end in (0, 1))
@@ -101,13 +115,7 @@ def schedule_scene(schedule: Schedule) -> Scene:
             "bookkeeping": False,
             "reuse": sum(kind == "reuse" for _, _, kind in edges) <= _FEW_REUSES,
         },
-        "overview": [
-            [
-                row.kind,
-                counted(row.steps, "step") + (f", run {row.executions:,} times" if row.executions > row.steps else ""),
-            ]
-            for row in records(schedule.work)
-        ],
+        "overview": _overview(schedule),
         "code": code
         and {
             "text": pd.Series([line for _, line in code], dtype="str"),
