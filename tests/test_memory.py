@@ -61,4 +61,4 @@ def test_a_spreadsheets_total_is_not_taken_for_a_buffer():
 
 def test_replanning_a_graph_shows_what_reuse_would_save():
     plan = sample("ckernel_tiny.json").memory()
-    assert plan.replan(0.2).arenas["size_bytes"][0] < plan.arenas["size_bytes"][0] / 2
+    assert plan.replan(time_limit_s=0).arenas["size_bytes"][0] < plan.arenas["size_bytes"][0] / 2

@@ -44,8 +44,9 @@ def plan_offsets(buffers: pd.DataFrame, is_sound: bool, stop: Callable[[], bool]
     if is_sound:
         best.offer(buffers["offset_bytes"].to_numpy(np.int64))
     width = problem.last - problem.first + 1
-    for key in (-problem.size, -width, -width * problem.size.astype(float), problem.first):
-        if best.is_optimal or (len(best.offsets) and stop()):
+    for tried, key in enumerate((-problem.size, -width, -width * problem.size.astype(float), problem.first)):
+        # One order is always tried, or a busy machine would make a poor plan look like the best there is.
+        if best.is_optimal or (tried and stop()):
             return best.offsets
         best.offer(first_fit(problem, np.lexsort((-problem.size, key))))
     if (problem.fixed < 0).all() and not any(problem.branches) and np.count_nonzero(problem.size) <= _MOST_SEARCHED:

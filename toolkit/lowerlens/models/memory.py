@@ -89,7 +89,10 @@ class MemoryPlan(Model):
         return buffers[alive].sort_values("size_bytes", ascending=False, kind="stable")
 
     def replan(self, time_limit_s: float = 2) -> "MemoryPlan":
-        """A checked plan that is no larger than this one. It returns early once no smaller one can exist."""
+        """A checked plan that is no larger than this one. It returns early once no smaller one can exist.
+
+        One greedy pass is made however short the limit.
+        """
         if not isinstance(time_limit_s, int | float) or not 0 <= time_limit_s < math.inf:
             raise UsageError(f"time_limit_s must be a number of seconds, not {time_limit_s!r}.")
         deadline = time.monotonic() + time_limit_s
