@@ -48,11 +48,7 @@ def _plan_data(plans: Sequence[tuple[str, MemoryPlan]]) -> tuple[pd.DataFrame, d
         * (buffers["last_step"] - buffers["first_step"] + 1)
         * buffers["alias_of"].isna()
     )
-    # Compilers number their ops, and those that differ only so get one colour.
-    labels = {
-        "op": buffers["op"].fillna(buffers["role"]),
-        "role": buffers["role"],
-    }
+    labels = {"op": buffers["op"].fillna(buffers["role"]), "role": buffers["role"]}
     columns = {
         name: buffers[name] for name in ("name", "role", "pinned", "detail", "scope", "map", "drawn", "owner", "fault")
     }
