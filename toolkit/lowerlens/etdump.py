@@ -2,6 +2,6 @@
 
 from lowerlens.formats.executorch.etdump.trace import Trace
 from lowerlens.formats.executorch.etdump.writer import Writer
-from lowerlens.formats.executorch.etrecord import Record
+from lowerlens.formats.executorch.etrecord.record import Record
 
 __all__ = ["Record", "Trace", "Writer"]

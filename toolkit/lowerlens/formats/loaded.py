@@ -9,7 +9,7 @@ from typing import Any
 from lowerlens.formats.ckernel.graph import Graph
 from lowerlens.formats.ckernel.v8_graph import Staged
 from lowerlens.formats.executorch.etdump.trace import Trace
-from lowerlens.formats.executorch.etrecord import Record
+from lowerlens.formats.executorch.etrecord.record import Record
 from lowerlens.formats.executorch.pte.bundle import Bundle
 from lowerlens.formats.executorch.pte.datafile import DataFile
 from lowerlens.formats.migraphx.log import Log

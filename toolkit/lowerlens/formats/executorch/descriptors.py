@@ -59,7 +59,7 @@ def _read_trace(
 
 
 def _read_record(content: Content) -> Artifact | None:
-    from lowerlens.formats.executorch.etrecord import MARKER, Record
+    from lowerlens.formats.executorch.etrecord.record import MARKER, Record
 
     return Record(content.source) if MARKER in (zip_members(content.source) or ()) else None
 

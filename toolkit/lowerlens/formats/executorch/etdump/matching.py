@@ -18,7 +18,7 @@ from lowerlens.base.units import counted, format_tensor, listed
 from lowerlens.formats.executorch.etdump import kinds as k
 from lowerlens.formats.executorch.etdump.reader import RunMark
 from lowerlens.formats.executorch.etdump.sites import EventSite, EventSites, RunTimes
-from lowerlens.formats.executorch.etrecord import Record, instructions_of
+from lowerlens.formats.executorch.etrecord.record import Record, instructions_of
 from lowerlens.formats.executorch.layers.record_fit import ADVICE, MOST_DOUBTFUL_SHARE, disagreement
 from lowerlens.formats.executorch.pte.contents import PteContents
 from lowerlens.formats.executorch.pte.method import Method, PteInstruction, Tensor

@@ -56,7 +56,7 @@ from lowerlens.formats.executorch.etdump.sites import RunTimes, find_sites
 from lowerlens.formats.executorch.etdump.statistics import trace_profile, with_shapes
 from lowerlens.formats.executorch.etdump.timeline import build_timeline
 from lowerlens.formats.executorch.etdump.values import logged_run
-from lowerlens.formats.executorch.etrecord import Record
+from lowerlens.formats.executorch.etrecord.record import Record
 from lowerlens.formats.executorch.layers.checkpoint import CheckpointTensor
 from lowerlens.formats.executorch.layers.model_map import ModelMap
 from lowerlens.formats.executorch.pte.method import interface_of

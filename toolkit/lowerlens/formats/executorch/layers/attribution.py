@@ -8,7 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from lowerlens.formats.executorch.etrecord import EdgeNode, RecordGraph, RecordInstruction
+from lowerlens.formats.executorch.etrecord.graph import EdgeNode, RecordGraph
+from lowerlens.formats.executorch.etrecord.record import RecordInstruction
 from lowerlens.formats.executorch.layers.conversions import is_conversion, is_quantizing, is_stray, place_conversions
 from lowerlens.formats.executorch.layers.sizes import dims_at
 from lowerlens.formats.executorch.layers.tasks import Task, TaskOrigin, TaskWeight

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from lowerlens.formats.executorch.etrecord import Record
+from lowerlens.formats.executorch.etrecord.record import Record
 from lowerlens.formats.executorch.layers.checkpoint import CheckpointTensor
 
 

@@ -1,6 +1,6 @@
 """The modules of the conversions that PT2E adds, which it leaves in the root though each serves one layer."""
 
-from lowerlens.formats.executorch.etrecord import EdgeNode
+from lowerlens.formats.executorch.etrecord.graph import EdgeNode
 from lowerlens.formats.executorch.layers.tasks import Task, TaskOrigin
 from lowerlens.models.layers.tree import ROOT, common_module
 

@@ -9,7 +9,8 @@ import pandas as pd
 
 from lowerlens.base.frames import frame_of, rows_of
 from lowerlens.base.gc_pause import collector_paused
-from lowerlens.formats.executorch.etrecord import Record, RecordGraph, graphs_of, instructions_of
+from lowerlens.formats.executorch.etrecord.graph import RecordGraph
+from lowerlens.formats.executorch.etrecord.record import Record, graphs_of, instructions_of
 from lowerlens.formats.executorch.layers.attribution import (
     is_block,
     named_origins,

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from lowerlens.formats.executorch.etrecord import EdgeNode, RecordGraph, Sizes
+from lowerlens.formats.executorch.etrecord.graph import EdgeNode, RecordGraph, Sizes
 from lowerlens.formats.executorch.layers.model_map import MappedMethod
 from lowerlens.models.layers.tree import lineage
 from lowerlens.models.profile.op_names import stem

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Hashable, Iterator, Sequence
 
-from lowerlens.formats.executorch.etrecord import RecordGraph
+from lowerlens.formats.executorch.etrecord.graph import RecordGraph
 from lowerlens.formats.executorch.layers.attribution import used_weights
 from lowerlens.formats.executorch.layers.tasks import Task, TaskOperand, TaskOrigin, Tasks, TaskWeight
 from lowerlens.models.profile.op_names import stem

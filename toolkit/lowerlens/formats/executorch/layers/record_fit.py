@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from lowerlens.base.errors import MismatchError
 from lowerlens.base.units import listed
-from lowerlens.formats.executorch.etrecord import Record, RecordGraph, RecordInstruction, graphs_of, instructions_of
+from lowerlens.formats.executorch.etrecord.graph import RecordGraph
+from lowerlens.formats.executorch.etrecord.record import Record, RecordInstruction, graphs_of, instructions_of
 from lowerlens.formats.executorch.pte.contents import PteContents
 from lowerlens.formats.executorch.pte.method import Method
 from lowerlens.models.profile.op_names import is_same_work

@@ -13,7 +13,7 @@ from functools import cache
 from typing import NamedTuple
 
 from lowerlens.formats.executorch.dtypes import LARGEST_BYTES
-from lowerlens.formats.executorch.etrecord import EdgeNode, RecordGraph, Sizes
+from lowerlens.formats.executorch.etrecord.graph import EdgeNode, RecordGraph, Sizes
 from lowerlens.formats.executorch.layers.language import token_axis
 from lowerlens.formats.executorch.layers.tasks import Task, TaskOperand, TaskOrigin
 from lowerlens.formats.executorch.pte.method import Method

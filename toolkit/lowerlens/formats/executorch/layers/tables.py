@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
-from lowerlens.formats.executorch.etrecord import RecordGraph
+from lowerlens.formats.executorch.etrecord.graph import RecordGraph
 from lowerlens.formats.executorch.layers.attribution import owner_of, owners, used_weights
 from lowerlens.formats.executorch.layers.model_map import MappedMethod
 from lowerlens.formats.executorch.layers.parameters import parameter_counts

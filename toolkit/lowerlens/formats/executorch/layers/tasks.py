@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from lowerlens.formats.executorch.delegates.backend import DelegateGraph, DelegateNode, Weight
-from lowerlens.formats.executorch.etrecord import EdgeNode
+from lowerlens.formats.executorch.etrecord.graph import EdgeNode
 from lowerlens.formats.executorch.kernel_work import kernel_work, setting_positions
 from lowerlens.formats.executorch.layers.loops import repeats
 from lowerlens.formats.executorch.operators import operator_of

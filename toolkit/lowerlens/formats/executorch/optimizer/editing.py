@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from lowerlens.formats.executorch.etrecord import instructions_of, renumbered
+from lowerlens.formats.executorch.etrecord.record import instructions_of
+from lowerlens.formats.executorch.etrecord.renumbering import renumbered
 from lowerlens.formats.executorch.layers.context import Context
 from lowerlens.formats.executorch.optimizer.graph import Edit, MethodGraph, Node, Value
 from lowerlens.formats.executorch.optimizer.reading import obstacle, read_graph

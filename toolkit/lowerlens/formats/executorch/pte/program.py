@@ -17,7 +17,7 @@ from lowerlens.base.model import Model
 from lowerlens.base.progress import working
 from lowerlens.base.units import clipped, counted, format_bytes, listed
 from lowerlens.formats.executorch.advice import advice
-from lowerlens.formats.executorch.etrecord import write_record
+from lowerlens.formats.executorch.etrecord.renumbering import write_record
 from lowerlens.formats.executorch.layers.model_map import ModelMap
 from lowerlens.formats.executorch.layers.program_layers import evidence_of, method_layers
 from lowerlens.formats.executorch.pte import delegate_tables, tables

@@ -12,7 +12,7 @@ from lowerlens.base.arguments import as_path, check_type
 from lowerlens.base.artifact import Artifact, refuse_cut_off
 from lowerlens.base.errors import FileError, MismatchError, UsageError
 from lowerlens.base.units import listed
-from lowerlens.formats.executorch.etrecord import Record
+from lowerlens.formats.executorch.etrecord.record import Record
 from lowerlens.formats.executorch.pte.bundle import Bundle
 from lowerlens.formats.executorch.pte.datafile import DataFile
 from lowerlens.formats.executorch.pte.program import Program, contents_of

@@ -12,7 +12,7 @@ import numpy as np
 from lowerlens.base.arguments import as_array, as_path
 from lowerlens.base.errors import ArgumentTypeError, FileError, UsageError
 from lowerlens.base.units import counted, listed
-from lowerlens.formats.executorch.etrecord import Record, graphs_of
+from lowerlens.formats.executorch.etrecord.record import Record, graphs_of
 from lowerlens.formats.executorch.pte.bundle import Bundle
 from lowerlens.formats.executorch.pte.method import Method
 from lowerlens.formats.executorch.pte.program import contents_of
