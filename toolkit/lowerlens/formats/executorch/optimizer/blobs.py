@@ -23,6 +23,7 @@ _OUTER_DTYPES = {"float32": "float32", "float16": "float16", "qint8": "int8", "q
 _CODES = {name: code for code, name in DTYPES.items()}
 _NAMED = 2**64 - 1
 _ALIGNMENT = 16
+_CHANNELS_LAST = (0, 2, 3, 1)
 
 
 def _form(value: Tree, constants: Sequence[BlobConstant]) -> tuple[Tree, Form]:
@@ -36,11 +37,11 @@ def _form(value: Tree, constants: Sequence[BlobConstant]) -> tuple[Tree, Form]:
 
 def _fits(value: Value, form: Form) -> bool:
     """A tensor has one form. Where two calls see it differently, its bytes are all that they share."""
-    is_alike = value.is_contiguous and value.dtype == _OUTER_DTYPES.get(form.dtype) and value.form in (None, form)
+    if not value.is_contiguous and (value.table is None or tuple(value.table.get("dim_order", ())) != _CHANNELS_LAST):
+        return False
+    is_alike, dims = value.dtype == _OUTER_DTYPES.get(form.dtype) and value.form in (None, form), value.stored_dims
     # A scalar is declared with one dimension, and takes its true shape at run time.
-    has_shape = (
-        len(form.dims or ()) == len(value.dims) if value.is_dynamic else form.dims in (value.dims, value.dims or (1,))
-    )
+    has_shape = len(form.dims or ()) == len(dims) if value.is_dynamic else form.dims in (dims, dims or (1,))
     return is_alike and has_shape and form.constant is None
 
 
@@ -158,7 +159,7 @@ def _value_table(value: Value, place: Tree, constants: dict[BlobConstant, int]) 
 
     form = value.form
     assert form
-    dims = value.dims if form.dims is None or not (value.is_dynamic or value.count == 1) else form.dims
+    dims = value.stored_dims if form.dims is None or not (value.is_dynamic or value.count == 1) else form.dims
     tensor = place | {"dtype": _CODES[form.dtype], "rank": len(dims), "dims": dims, "constant": number(form.constant)}
     if form.quantization is None:
         return "plain", tensor

@@ -88,6 +88,13 @@ class Value:
         return self.form is not None and self.form.constant is not None
 
     @property
+    def stored_dims(self) -> Dims:
+        """Its sizes in the order in which they lie in memory. That is the shape which XNNPACK is given."""
+        if self.is_contiguous or self.table is None:
+            return self.dims
+        return tuple(self.dims[axis] for axis in self.table["dim_order"])
+
+    @property
     def count(self) -> int:
         return math.prod(self.dims)
 
@@ -96,8 +103,9 @@ class Value:
         return tensor_bytes(self.dtype, self.dims) or 0
 
     def like(self, dtype: str | None = None, dims: Dims | None = None) -> "Value":
-        """A new tensor, which is dynamic if this one is."""
-        return Value(dtype=dtype or self.dtype, dims=self.dims if dims is None else dims, is_dynamic=self.is_dynamic)
+        """A new contiguous tensor, which is dynamic if this one is."""
+        dims = self.stored_dims if dims is None else dims
+        return Value(dtype=dtype or self.dtype, dims=dims, is_dynamic=self.is_dynamic)
 
 
 class Items(NamedTuple):

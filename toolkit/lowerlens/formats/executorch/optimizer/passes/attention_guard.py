@@ -78,7 +78,7 @@ def _match(where: Node) -> _Guard | None:
     if not softmax or softmax.source is not scores or not (softmax.call or softmax.literal(1) in last):
         return None
     is_by_row = steps[1].literal(1) in last and steps[1].literal(2) is True and steps[3].literal(1) == -math.inf
-    is_plain = all(each.is_contiguous and not each.is_mutable for each in (scores, where.result))
+    is_plain = all(each.is_contiguous and not each.is_mutable for each in (scores, weights, where.result))
     if not (is_by_row and is_plain and _is_zero(zeros) and where.result.dtype == weights.dtype == "float32"):
         return None
     if where.result.dims != weights.dims:
