@@ -1,16 +1,13 @@
 """What lowerlens writes, read and run by ExecuTorch itself."""
 
 import os
-import subprocess
-from pathlib import Path
 
 import numpy as np
-import pytest
 
 import lowerlens as ll
 from common import read_json
 from corpus import CORPUS, needs_corpus
-from executorch_peer import PEER, ask_executorch, assert_rewrites_run_alike, needs_peer, run_in_peer
+from executorch_peer import ask_executorch, assert_rewrites_run_alike, needs_peer, run_in_peer
 from lowerlens.formats.executorch.operators import operator_of
 
 pytestmark = needs_peer
@@ -47,32 +44,6 @@ def test_sound_random_exports_have_no_errors_and_all_run_alike_when_rewritten(tm
     run_in_peer("random_exports.py", "judge", tmp_path / "sound.json", *accused)
     assert read_json(tmp_path / "sound.json") == [False] * len(accused)
     assert len(originals) - len(unrunnable) >= 0.7 * count
-
-
-def test_the_estimated_heap_is_what_the_runtime_allocates(tmp_path):
-    """LOWERLENS_HEAP_MODELS names other models of `heap_side.py`; empty, it stands for all."""
-    run_in_peer("heap_side.py", tmp_path, *os.environ.get("LOWERLENS_HEAP_MODELS", "resnet mlp_int4").split())
-    paths = sorted(tmp_path.glob("*.pte"))
-    estimates = [ll.load(path).footprint().query("place == 'heap'")["size_bytes"].sum() for path in paths]
-    assert paths
-    assert estimates == pytest.approx([read_json(path.with_suffix(".json"))["heap_bytes"] for path in paths], rel=0.1)
-
-
-def test_the_runtime_tables_are_what_the_method_allocator_gives_out(tmp_path):
-    [package] = Path(PEER).parents[1].glob("lib/*/site-packages/executorch")
-    build = [
-        "c++",
-        "-std=c++17",
-        "-DC10_USING_CUSTOM_GENERATED_MACROS",
-        Path(__file__).with_name("method_allocator.cpp"),
-    ]
-    build += [f"-I{package}/include", f"-I{package}/include/executorch/runtime/core/portable_type/c10"]
-    build += [f"-L{package}/lib", f"-Wl,-rpath,{package}/lib:{package.parent}/torch/lib,--no-as-needed"]
-    subprocess.run([*build, "-lexecutorch", "-lexecutorch_kernels_optimized", "-o", tmp_path / "probe"], check=True)
-    paths = [ll.sample(name) for name in ("cond.pte", "mobilenet_portable.pte", "transformer_portable.pte")]
-    used = [int(line) for line in subprocess.check_output([tmp_path / "probe", *paths]).split()]
-    tables = [ll.load(path).footprint().set_index("part")["size_bytes"]["runtime tables"] for path in paths]
-    assert tables == pytest.approx(used, rel=0.01)
 
 
 def test_the_table_of_operators_agrees_with_the_registered_schemas(tmp_path):

@@ -43,6 +43,7 @@ def with_blank_twin(program):
     draft = PteDraft(program)
     first = draft.tree["methods"][0]
     twin = first | {"name": b"twin", "values": copy.deepcopy(first["values"])}
+    twin["delegates"] = [dict(each) for each in first.get("delegates", ())]
     for tensor in draft.tensors(twin).values():
         if "allocation" in tensor:
             tensor.pop("data_index", None)

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from lowerlens.formats.loader import load
     from lowerlens.models.layers.model import Layers
     from lowerlens.models.layout import ByteLayout
+    from lowerlens.models.memory.footprint import Ram
     from lowerlens.models.memory.model import MemoryPlan
     from lowerlens.models.rewrite import Rewrite
     from lowerlens.models.schedule.model import Schedule
@@ -59,6 +60,7 @@ __all__ = [
     "LowerlensError",
     "MemoryPlan",
     "MismatchError",
+    "Ram",
     "Review",
     "Rewrite",
     "RewriteError",
@@ -102,6 +104,7 @@ _HOMES = {
     "load": "formats.loader",
     "Layers": "models.layers.model",
     "ByteLayout": "models.layout",
+    "Ram": "models.memory.footprint",
     "MemoryPlan": "models.memory.model",
     "Rewrite": "models.rewrite",
     "Schedule": "models.schedule.model",

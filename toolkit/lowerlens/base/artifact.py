@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from lowerlens.models.layers.model import Layers
     from lowerlens.models.layout import ByteLayout
     from lowerlens.models.logged import LoggedTrace
+    from lowerlens.models.memory.footprint import Ram
     from lowerlens.models.memory.model import MemoryPlan
     from lowerlens.models.profile.model import Profile
     from lowerlens.models.schedule.model import Schedule
@@ -51,8 +52,10 @@ class Capabilities:
     profile: Callable[[], Profile] | None = None
     # For a model that is not there, how to get it.
     advice: Mapping[View, str] = field(default_factory=dict)
-    # What a part will need in RAM, as rows of `Need`.
+    # What a part will need in RAM, as rows of `Need`. With None, all parts together.
     footprint: Callable[[str | None], pd.DataFrame] | None = None
+    # Its total and peak. It takes the keywords of `Program.ram`, and without them gives the largest figures.
+    ram: Callable[..., Ram] | None = None
     # For a file whose layers are not of those parts but of the phases of its runs, these, the usual one first.
     phases: Sequence[str] = ()
     # The bytes that it needs from other files, which count as its size; None if they are not known.

@@ -163,14 +163,12 @@ def arena_sizes(artifact: Artifact) -> pd.DataFrame:
 
 
 def footprints(artifact: Artifact) -> pd.DataFrame | None:
-    """The needs of every part that are not mapped, with the part in `method`."""
+    """What all its parts together hold on the heap and on a device."""
     capabilities = capabilities_of(artifact)
     if capabilities.footprint is None or not capabilities.parts:
         return None
-    needs = pd.concat(
-        [capabilities.footprint(part).assign(method=part) for part in capabilities.parts], ignore_index=True
-    )
-    return needs[needs["place"] != "mapped"]
+    needs = capabilities.footprint(None)
+    return needs[needs["place"].isin(["heap", "device"])]
 
 
 def size_evidence(ledger: Ledger, before: Artifact, after: Artifact) -> None:

@@ -1,17 +1,19 @@
 """What a program needs in RAM, and what else it tells whoever runs it."""
 
 import json
+import re
 
 import pytest
 
 import lowerlens as ll
 from common import cli, rows, sample
 from corpus import GOLDEN
-from edited import edited, with_backend
+from edited import edited, with_backend, with_blank_twin
+from lowerlens.base.units import format_bytes
 
 
-def sizes(program):
-    return program.footprint().groupby("part")["size_bytes"].sum(min_count=1)
+def sizes(program, part=None, **setup):
+    return program.footprint(part, **setup).groupby("part")["size_bytes"].sum(min_count=1)
 
 
 @pytest.mark.parametrize(("name", "measured"), [("cond.pte", 2048), ("mobilenet_portable.pte", 21072)])
@@ -67,6 +69,79 @@ def test_a_footprint_budget_sees_what_the_memory_budget_misses():
     added = [row["name"] for row in json.loads(done.output)["changes"] if row["subject"] == "footprint"]
     assert done.exit_code == 1
     assert "forward: XNNPACK packed weights" in added
+
+
+def test_methods_share_the_workspace_and_the_constants_but_not_arenas_or_packed_weights():
+    alone = sample("transformer_xnnpack.pte")
+    one, two = sizes(alone), sizes(with_blank_twin(alone))
+    for part in ("XNNPACK workspace", "constants"):
+        assert two[part] == one[part]
+    assert two["arena 1"] == 2 * one["arena 1"]
+    assert two["XNNPACK packed weights, repeated"] == one["XNNPACK packed weights"]
+    shared = sizes(with_blank_twin(alone), weight_cache=True, shared_arenas=True)
+    assert "XNNPACK packed weights, repeated" not in shared
+    assert shared["arena 1"] == one["arena 1"]
+
+
+def test_one_method_brings_in_the_constants_of_all_unless_they_are_only_mapped():
+    program = ll.load(GOLDEN / "executorch/pte/multi_method.pte")
+    segment = program.segments["size_bytes"][0]
+    first = program.methods["method"][0]
+    assert sizes(program, first).filter(like="constants").sum() == segment
+    assert 0 < sizes(program, first, loader="mmap").filter(like="constants").sum() < segment
+
+
+def test_the_summary_gives_the_arenas_of_all_methods():
+    program = with_blank_twin(sample("transformer_xnnpack.pte"))
+    whole = format_bytes(program.arenas["size_bytes"].sum())
+    assert program.summary()["planned memory"].startswith(f"{whole}: ")
+
+
+def test_the_peak_holds_a_delegates_weights_twice():
+    program = sample("mobilenet_xnnpack.pte")
+    ram, needs = program.ram(), program.footprint(loader="file")
+    packed = needs.loc[needs["part"].str.contains("packed"), "size_bytes"].sum()
+    assert ram.loading_bytes > packed + program.delegates["weight_bytes"].max()
+    assert ram.peak_bytes == needs["size_bytes"].sum()
+    assert "mapped" not in set(needs["place"])
+
+
+@pytest.mark.parametrize("path", [*sorted(GOLDEN.glob("delegates/*.pte"))[::3], *sorted(GOLDEN.glob("models/*.pte"))])
+def test_the_default_set_up_needs_the_most(path):
+    program = ll.load(path)
+    others = [program.ram(loader=loader, weight_cache=True) for loader in ("file", "mlock", "mmap", "flash")]
+    peaks = [each.peak_bytes for each in (program.ram(), *others)]
+    assert peaks == sorted(peaks, reverse=True)
+
+
+def test_a_buffer_holds_the_whole_file_and_flash_takes_no_ram():
+    program = sample("transformer_xnnpack.pte")
+    heap = program.footprint().query("place == 'heap'")["size_bytes"].sum()
+    assert program.ram(loader="flash").peak_bytes == heap
+    assert program.ram(loader="buffer").peak_bytes == heap + ll.sample("transformer_xnnpack.pte").stat().st_size
+
+
+def test_a_blob_inside_the_tables_is_never_freed():
+    inline, apart = (ll.load(GOLDEN / f"executorch/pte/blocks_xnnpack{name}.pte") for name in ("_inline", ""))
+    assert sizes(inline)["inline blobs"] == inline.delegates["size_bytes"].sum()
+    assert "inline blobs" not in sizes(apart)
+
+
+def test_a_total_that_leaves_something_out_says_so():
+    opaque = with_backend(sample("mobilenet_xnnpack.pte"), "BoardBackend").ram()
+    assert (opaque.is_whole, opaque.left_out) == (False, ("BoardBackend working memory",))
+    assert re.fullmatch("At least .*; this leaves out BoardBackend working memory", opaque.headline)
+    assert sample("mlp_vulkan.pte").ram().left_out == ("some Vulkan scratch",)
+    path = GOLDEN / "delegates/ethosu_u85_mlp_external.pte"
+    assert ll.load(path.read_bytes()).ram().left_out == ("Ethos-U blob and weights",)
+    assert ll.load(path, data=path.with_suffix(".weights.ptd")).ram().is_whole
+
+
+def test_a_wrong_set_up_is_refused():
+    with pytest.raises(ll.UsageError, match="loader must be one of 'file', 'mlock', 'mmap', 'buffer'"):
+        sample("cond.pte").ram(loader="mapped")
+    with pytest.raises(ll.ArgumentTypeError, match="weight_cache"):
+        sample("cond.pte").footprint(weight_cache="no")
 
 
 def test_the_memory_tab_shows_the_footprint():

@@ -107,7 +107,7 @@ def footprint_changes(sides: tuple[Artifact, Artifact]) -> Iterator[Difference]:
     if old is None or new is None:
         return
     before, after = (
-        each["size_bytes"].groupby(each["method"] + ": " + each["part"], sort=False).sum(skipna=False)
+        each["size_bytes"].groupby((each["method"] + ": ").fillna("") + each["part"], sort=False).sum(skipna=False)
         for each in (old, new)
     )
     unknown = before.index[before.isna()].union(after.index[after.isna()])

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from lowerlens.formats.executorch.work import Work
-from lowerlens.models.memory.footprint import Need, Where
+from lowerlens.models.memory.footprint import Allocation, Need, Where
 from lowerlens.models.shapes import Shape
 from lowerlens.wire.source import Extent
 
@@ -145,6 +145,11 @@ def total_bytes(weights: Sequence[Weight]) -> int | None:
     return sum(sizes) if len(sizes) == len(weights) else None
 
 
+def while_loading(title: str, size: int | None) -> Allocation:
+    """Stored bytes that a backend frees once it has them in a form of its own."""
+    return Allocation(Need(f"{title} weights as stored", "mapped", size, True, "freed after loading"), "moment")
+
+
 class Reading(NamedTuple):
     """What the start and the end of one of a backend's events mean."""
 
@@ -196,7 +201,7 @@ class Backend:
     counts_cycles: bool = False
     # Where its blob's contents are while it runs: read in place, or turned into a form of its own elsewhere.
     loads_to: Where | None = None
-    # What the delegates of one method need, by their numbers, where that is known better than from `loads_to`.
-    needs: Callable[[Mapping[int, DelegateGraph]], Iterable[Need]] | None = None
+    # What a delegate needs, in the order in which it is taken, where that is known better than from `loads_to`.
+    allocations: Callable[[DelegateGraph], Iterable[Allocation]] | None = None
     # What its ops' names start with, which a short label leaves out.
     op_prefix: str = ""

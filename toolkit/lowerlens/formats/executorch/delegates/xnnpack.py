@@ -1,17 +1,12 @@
-"""XNNPACK: its events, its memory, and its blobs' nodes with the weights that each uses.
+"""XNNPACK: its events, and its blobs' nodes with the weights that each uses.
 
 There is an event for each operator that XNNPACK made of the nodes, in whole microseconds that are given as ticks. They
 come in the order of the nodes, but XNNPACK fuses some nodes and splits others.
-
-Memory follows its own planner and operators. Sizes are for a 64-bit runtime that shares one workspace between its
-delegates, as ExecuTorch's builds do by default. Tiles depend on the processor, so what follows from them is an
-estimate.
 """
 
-import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -33,6 +28,7 @@ from lowerlens.formats.executorch.delegates.fields import (
     read_headed,
     within,
 )
+from lowerlens.formats.executorch.delegates.xnnpack_memory import xnnpack_allocations
 from lowerlens.formats.executorch.delegates.xnnpack_schema import DTYPES, NO_VALUE, NODES, ROLES, TENSOR, graph_table
 from lowerlens.formats.executorch.work import (
     ATTENTION,
@@ -44,7 +40,6 @@ from lowerlens.formats.executorch.work import (
     PRODUCT,
     TRANSPOSED_CHANNELS_LAST,
 )
-from lowerlens.models.memory.footprint import Need
 from lowerlens.models.profile.alignment import sure_pairs
 from lowerlens.wire.flatschema import Table, Union
 from lowerlens.wire.flattree import Tree
@@ -127,122 +122,6 @@ def _contradiction(event: str, node: DelegateNode) -> str | None:
 
 
 XNNPACK_EVENTS = Events(_recognises, _reading, _nodes_of, are_all_of_nodes=True, contradiction=_contradiction)
-
-
-_POINTER = 8
-# Output channels are packed in groups. Kernels take 8 to 64 at a time, by processor and type.
-_CHANNEL_TILE = 16
-# The structures of an operator and of a value, which the runtime keeps for each.
-_OPERATOR_BYTES, _VALUE_BYTES = 2048, 256
-_ELEMENT_BYTES = {"float32": 4, "pfp32": 4, "int32": 4, "qint32": 4, "qcint32": 4, "float16": 2, "bfloat16": 2}
-_FILTERED = {"XNNFullyConnected", "XNNConv2d", "XNNDepthwiseConv2d", "XNNConvTranspose2d"}
-# These write their result over an input of the same size that nothing else reads.
-_IN_PLACE = {
-    f"XNN{name}"
-    for name in """
-        Abs Add ApproxGelu Ceiling Clamp Convert Copy Cos Div ELU Exp Floor Gelu Hardswish LeakyReLU Log Maximum Minimum
-        Multiply Negate PReLU ReciprocalSquareRoot Sigmoid Sin Softmax Square SquareRoot StaticReshape Subtract Tanh
-    """.split()  # noqa: SIM905
-}
-
-
-def xnnpack_needs(graphs: Mapping[int, DelegateGraph]) -> Iterator[Need]:
-    for number, graph in graphs.items():
-        packed = sum(_packed_bytes(graph, node) for node in graph.nodes)
-        basis = "a copy of each filter and bias, in the order that its kernel reads"
-        yield Need("XNNPACK packed weights", "heap", packed, False, basis, number)
-        read_in_place = {weight.storage: weight for node in graph.nodes if not _packs(node) for weight in node.weights}
-        size = sum(weight.size or 0 for weight in (*read_in_place.values(), *graph.loose_weights))
-        yield Need("XNNPACK other constants", "mapped", size, True, "the constants that it does not pack", number)
-        pointers = sum(_indirection_bytes(graph, node) for node in graph.nodes)
-        basis = "a pointer for each output pixel and kernel tap of a convolution, pooling or resizing"
-        yield Need("XNNPACK indirection buffers", "heap", pointers, False, basis, number)
-        tables = _OPERATOR_BYTES * len(graph.nodes) + _VALUE_BYTES * len(graph.tensors)
-        yield Need("XNNPACK operators", "heap", tables, False, "a structure for each operator and value", number)
-    workspaces = {number: _workspace_bytes(graph) for number, graph in graphs.items()}
-    largest = max(workspaces, key=workspaces.__getitem__)
-    basis = "the values alive together inside the largest delegate, at their largest shapes; all share one workspace"
-    yield Need("XNNPACK workspace", "heap", workspaces[largest], False, basis, largest)
-
-
-def _dims(graph: DelegateGraph, value: int) -> tuple[int, ...]:
-    shape = graph.tensors.get(value)
-    return (shape and shape.dims) or ()
-
-
-def _value_bytes(graph: DelegateGraph, value: int) -> int:
-    shape = graph.tensors.get(value)
-    return 0 if shape is None else min(math.prod(shape.dims or ()) * _ELEMENT_BYTES.get(shape.dtype, 1), 2**48)
-
-
-def _packs(node: DelegateNode) -> bool:
-    return node.op in _FILTERED or node.op == "XNNBatchMatrixMultiply"
-
-
-def _packed_bytes(graph: DelegateGraph, node: DelegateNode) -> int:
-    if not _packs(node) or not node.outputs or not node.weights:
-        return 0
-    channels = max((*_dims(graph, node.outputs[0])[-1:], 1))
-    stored = sum(weight.size or 0 for weight in node.weights if not weight.role.startswith("bias"))
-    # Every channel gets a bias, and one with dynamically quantized inputs also the sum of its weights.
-    is_dynamic = any(graph.tensors[value].dtype == "qdint8" for value in node.inputs if value in graph.tensors)
-    per_channel = stored / channels + 4 * (2 if is_dynamic else 1)
-    return round(per_channel * math.ceil(channels / _CHANNEL_TILE) * _CHANNEL_TILE)
-
-
-def _indirection_bytes(graph: DelegateGraph, node: DelegateNode) -> int:
-    """Images are NHWC, and one buffer serves the whole batch."""
-    shapes = [_dims(graph, value) for value in (*node.outputs[:1], *node.inputs[:2])]
-    if len(shapes) < 2 or any(len(dims) != 4 or 0 in dims for dims in shapes):
-        return 0
-    (_, height, width, _), (_, input_height, input_width, _) = shapes[:2]
-    stride = max(round(input_width / width), 1)
-    kernel_height, kernel_width = shapes[2][1:3] if len(shapes) > 2 else (max(round(input_height / height), 2), 2)
-    taps = kernel_height * kernel_width
-    match node.op:
-        case "XNNConv2d":
-            # A pointwise convolution is a plain matrix product.
-            pointers = 0 if taps == 1 and shapes[0][1:3] == shapes[1][1:3] else taps * height * width
-        case "XNNConvTranspose2d":
-            # It is split into one convolution for each phase of the stride.
-            pointers = taps * input_height * input_width
-        case "XNNDepthwiseConv2d" | "XNNMaxPooling2d" | "XNNAvgPooling2d" | "XNNArgMaxPooling2d":
-            # Neighbouring windows of a row share their columns.
-            pointers = height * (taps + (width - 1) * stride * kernel_height)
-        case "XNNStaticResizeBilinear2D":
-            pointers = 5 * height * width  # Four corners, and two weights.
-        case _:
-            pointers = 0
-    return _POINTER * pointers
-
-
-def _workspace_bytes(graph: DelegateGraph) -> int:
-    """The peak of the values between nodes. Inputs and outputs lie in the method's arenas."""
-    consumers = Counter(value for node in graph.nodes for value in set(node.inputs))
-    outputs = set(graph.outputs or ())
-    homes: dict[int, int] = {}
-    lives: dict[int, list[int]] = {}
-    change = np.zeros(len(graph.nodes) + 1)
-    for step, node in enumerate(graph.nodes):
-        for value in (value for value in node.inputs if value in homes):
-            lives[homes[value]][1] = step
-        for value in (value for value in node.outputs if value not in outputs):
-            size = _value_bytes(graph, value)
-            donors = (each for each in node.inputs if each in homes and consumers[each] == 1)
-            donor = next((each for each in donors if _value_bytes(graph, each) == size), None)
-            homes[value] = homes[donor] if node.op in _IN_PLACE and donor is not None else value
-            lives.setdefault(homes[value], [step, step])
-        if (
-            _packs(node)
-            and len(node.inputs) > 1
-            and not any(each.role in ("filter", "input2") for each in node.weights)
-        ):
-            # A second operand that is no constant is packed anew at each call.
-            change[step : step + 2] += np.array([1, -1]) * _value_bytes(graph, node.inputs[1])
-    for value, (first, last) in lives.items():
-        change[first] += _value_bytes(graph, value)
-        change[last + 1] -= _value_bytes(graph, value)
-    return int(change.cumsum().max())
 
 
 # Of a newer node, all that can be said is which numbers it holds.
@@ -371,5 +250,5 @@ XNNPACK = Backend(
     events=XNNPACK_EVENTS,
     op_prefix="XNN",
     loads_to="heap",
-    needs=xnnpack_needs,
+    allocations=xnnpack_allocations,
 )

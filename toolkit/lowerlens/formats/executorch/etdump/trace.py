@@ -339,6 +339,7 @@ class Trace(Artifact):
             parts=parts,
             program=program,
             footprint=program.footprint,
+            ram=program.ram,
             outside_bytes=capabilities_of(program).outside_bytes,
             models=self._with_layers(
                 {

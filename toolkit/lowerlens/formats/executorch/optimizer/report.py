@@ -123,8 +123,8 @@ def _needs(program: Program) -> list[str]:
 
 def _workspace_size(program: Program) -> int:
     """Tensors that move into a call leave the arenas for this, so the arenas alone would overstate the saving."""
-    footprints = (program.footprint(method.name) for method in contents_of(program).running_methods)
-    return sum(int(each.loc[each["part"] == "XNNPACK workspace", "size_bytes"].sum()) for each in footprints)
+    needs = program.footprint()
+    return int(needs.loc[needs["part"] == "XNNPACK workspace", "size_bytes"].sum())
 
 
 def _memory_noun(program: Program) -> str:

@@ -1,17 +1,18 @@
-"""What a method of a program will need in RAM."""
+"""What a program will need in RAM, as ExecuTorch's Module loads it.
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+Loading a program brings in its tables and the one segment that has the constants of all methods. Loading a method
+allocates its arenas, takes its external constants, and starts its delegates one after another.
+"""
 
-import pandas as pd
+from collections.abc import Iterator, Sequence
 
-from lowerlens.base.frames import frame_of
-from lowerlens.formats.executorch.delegates.backend import Backend, DelegateGraph
+from lowerlens.formats.executorch.delegates.backend import Backend, DelegateGraph, while_loading
 from lowerlens.formats.executorch.dtypes import LARGEST_BYTES
 from lowerlens.formats.executorch.pte.contents import PteContents
 from lowerlens.formats.executorch.pte.dataflow import expand
 from lowerlens.formats.executorch.pte.method import Method
-from lowerlens.models.memory.footprint import Need
+from lowerlens.models.memory.footprint import Allocation, Need, Ram, Setup, footprint_of
+from lowerlens.wire.source import Extent
 
 # The runtime's structures in ExecuTorch 1.5 with 64-bit pointers. With 32-bit ones they take little over half.
 _POINTER, _VALUE, _TENSOR, _BOXED_LIST, _SPAN, _CHAIN = 8, 16, 64, 24, 16, 32
@@ -20,35 +21,86 @@ _DELEGATE, _COMPILE_SPEC, _EXTERNAL = 56, 24, 48
 _ITEM = {"int_list": _POINTER + 8, "tensor_list": _POINTER + 8, "optional_tensor_list": _POINTER + 16}
 
 
-def footprint(contents: PteContents, method: Method) -> pd.DataFrame:
-    needs = [*_own_needs(contents, method), *_delegate_needs(contents, method)]
-    # A damaged file can claim any size.
-    sized = (
-        need._replace(size_bytes=None) if not 0 <= (need.size_bytes or 0) < LARGEST_BYTES else need for need in needs
-    )
-    return frame_of(Need, (need for need in sized if need.size_bytes != 0))
+# Module can share the arenas of activations and of state. Others are of a plan that the user made.
+_SHARED_ARENAS = (1, 2)
 
 
-def _own_needs(contents: PteContents, method: Method) -> Iterator[Need]:
+def footprint(contents: PteContents, methods: Sequence[Method], setup: Setup) -> tuple[list[Need], Ram]:
+    common = [Allocation(need, "program", need.part) for need in _program_needs(contents, methods, setup)]
+    by_method = [method_allocations(contents, method) for method in methods] or [[]]
+    if setup.loader == "buffer":
+        by_method = [[each for each in own if each.need.place != "mapped"] for own in by_method]
+    return footprint_of([[*common, *own] for own in by_method], setup)
+
+
+def _program_needs(contents: PteContents, methods: Sequence[Method], setup: Setup) -> Iterator[Need]:
+    container = contents.container
+    if setup.loader == "buffer":
+        basis = "held by the app, so no part of it is freed"
+        yield Need("program file", "heap", container.file.size, True, basis)
+        yield Need("data files", "heap", contents.outside_bytes(), False, basis)
+        return
+    tensors = (tensor for method in methods for tensor in method.tensors_by_value.values())
+    read = sum({each.data_index: each.size_bytes or 0 for each in tensors if each.storage == "constant"}.values())
+    inline = sum(map(len, {*container.inline_constants}))
+    stored = len(container.segment(container.constants.segment) or b"") if container.constants else inline
+    # Pages that nothing reads never come in, unless they are locked or copied.
+    if setup.loader != "mmap":
+        basis = "padding, and the constants of other methods, since all are loaded together"
+        yield Need("constants that it does not read", "mapped", max(stored - read, 0), True, basis)
+    # A backend cannot free a blob that lies inside the tables.
+    freed = {container.blob(each) for name, number, each in container.delegates if _frees(contents, name, number)}
+    blobs = {*container.inline_blobs}
+    size = max(container.program_size - inline - sum(map(len, blobs)), 0)
+    yield Need("program tables", "mapped", size, True, "the FlatBuffer, for all methods")
+    yield Need("inline blobs", "mapped", sum(map(len, blobs & freed)), True, "in the FlatBuffer, so never freed")
+
+
+def _frees(contents: PteContents, method: str, delegate: int) -> bool:
+    payloads = contents.payloads
+    return (method, delegate) in payloads.graphs and payloads.backends[method, delegate].loads_to in ("heap", "device")
+
+
+def _plausible(size: int | None) -> int | None:
+    """A damaged file can claim any size."""
+    return size if 0 <= (size or 0) < LARGEST_BYTES else None
+
+
+def method_allocations(contents: PteContents, method: Method) -> list[Allocation]:
+    """In the order in which they are taken, without what the program holds for all methods."""
+    found: list[tuple[int | None, Allocation]] = [(None, each) for each in _own_allocations(method)]
+    for number in range(len(method.delegates)):
+        found += ((number, each) for each in _delegate_allocations(contents, method, number))
+    return [
+        each._replace(
+            need=each.need._replace(size_bytes=_plausible(each.need.size_bytes), delegate=number, method=method.name)
+        )
+        for number, each in found
+    ]
+
+
+def _own_allocations(method: Method) -> Iterator[Allocation]:
     for arena, size in list(enumerate(method.arena_sizes))[1:]:
-        yield Need(f"arena {arena}", "heap", size, True, "planned by the exporter")
+        need = Need(f"arena {arena}", "heap", size, True, "planned by the exporter")
+        yield Allocation(need, "load", need.part if arena in _SHARED_ARENAS else None, "shared_arenas")
     tensors, inputs = method.tensors_by_value, set(expand(method, method.inputs))
     for side, values in (("inputs", inputs), ("outputs", set(expand(method, method.outputs)) - inputs)):
         own = [tensors[value] for value in values if value in tensors and tensors[value].storage == "runtime"]
         is_exact = all(each.dynamism == "static" for each in own)
         basis = "given by the caller" + ("" if is_exact else "; at their largest shapes")
-        yield Need(f"unplanned {side}", "heap", sum(each.size_bytes or 0 for each in own), is_exact, basis)
+        need = Need(f"unplanned {side}", "heap", sum(each.size_bytes or 0 for each in own), is_exact, basis)
+        yield Allocation(need, "run")
+    if any(each.dynamism == "unbounded" for each in tensors.values()):
+        yield Allocation(Need("tensors without a bound", "heap", None, False, "their sizes follow the inputs"), "run")
     basis = "what the method allocator must hold for values, instructions and delegates, with 64-bit pointers"
-    yield Need("runtime tables", "heap", _runtime_tables(method), False, basis)
-
-    constants = {each.data_index: each.size_bytes or 0 for each in tensors.values() if each.storage == "constant"}
-    yield Need("constants", "mapped", sum(constants.values()), True, "read by kernels where they lie")
-    external = (each for each in tensors.values() if each.storage == "external" and each.arena is None)
-    size = sum({each.name: each.size_bytes or 0 for each in external}.values())
-    yield Need("external constants", "mapped", size, True, "read by kernels where they lie, in a .ptd file")
-    container = contents.container
-    inline = sum(map(len, {*container.inline_blobs, *container.inline_constants}))
-    yield Need("program tables", "mapped", container.program_size - inline, True, "the FlatBuffer, for all methods")
+    yield Allocation(Need("runtime tables", "heap", _runtime_tables(method), False, basis))
+    for index, tensor in {each.data_index: each for each in tensors.values() if each.storage == "constant"}.items():
+        need = Need("constants", "mapped", tensor.size_bytes, True, "read by kernels as they are stored")
+        yield Allocation(need, "program", ("constant", index))
+    external = {each.name: each for each in tensors.values() if each.storage == "external" and each.arena is None}
+    for name, tensor in external.items():
+        need = Need("external constants", "mapped", tensor.size_bytes, True, "read by kernels, from a .ptd file")
+        yield Allocation(need, "load", name, "mapping")
 
 
 def _aligned(size: int) -> int:
@@ -75,47 +127,46 @@ def _runtime_tables(method: Method) -> int:
     return size + sum(_DELEGATE + _COMPILE_SPEC * len(each.compile_specs) for each in method.delegates)
 
 
-def _delegate_needs(contents: PteContents, method: Method) -> Iterator[Need]:
-    payloads, graphs = contents.payloads, contents.payloads.of_method(method.name)
-    by_backend: dict[Backend, dict[int, DelegateGraph]] = defaultdict(dict)
-    for number, delegate in enumerate(method.delegates):
-        backend, graph = payloads.backends[method.name, number], graphs.get(number)
-        if graph is not None:
-            by_backend[backend][number] = graph
-        if graph is None or backend.needs is None:
-            yield from _loaded(backend, number, len(contents.container.blob(delegate) or b""), graph)
-    for backend, own in by_backend.items():
-        yield from backend.needs(own) if backend.needs else _scratch(backend, own)
-
-
-def _loaded(backend: Backend, number: int, blob_bytes: int, graph: DelegateGraph | None) -> Iterator[Need]:
-    """What becomes of one blob."""
-    title = backend.title
-    if backend.loads_to == "mapped" and graph is not None:
-        named = {part.key: None if part.extent is None else part.extent.size for part in graph.parts if part.key}
-        named |= {weight.key: weight.size for weight in graph.weights if weight.key}
-        size = None if None in named.values() else blob_bytes + sum(filter(None, named.values()))
-        yield Need(f"{title} blob and weights", "mapped", size, size is not None, "run where they lie", number)
-    elif backend.loads_to is not None and graph is not None:
-        size = graph.weight_bytes if graph.knows_weights else blob_bytes
-        yield Need(f"{title} weights", backend.loads_to, size, False, "taken to be as large as they are stored", number)
-    else:
-        yield Need(f"{title} blob", "mapped", blob_bytes, True, "as stored; the backend may free or copy it", number)
-    if graph is None or graph.scratch is None:
+def _delegate_allocations(contents: PteContents, method: Method, number: int) -> Iterator[Allocation]:
+    payloads, delegate = contents.payloads, method.delegates[number]
+    backend, graph = payloads.backends[method.name, number], payloads.graphs.get((method.name, number))
+    if graph is not None and backend.allocations is not None:
+        # Weights that lie in an inline blob are in memory already.
+        is_held = not delegate.in_segment and not any(weight.key for weight in graph.weights)
+        yield from (each for each in backend.allocations(graph) if not (is_held and each.need.place == "mapped"))
+        return
+    yield from _loaded(backend, contents.container.blob(delegate), delegate.in_segment, graph)
+    title, scratch = backend.title, graph and graph.scratch
+    if not scratch:
         place = "device" if backend.loads_to == "device" else "heap"
-        yield Need(f"{title} working memory", place, None, False, "its blob does not say", number)
+        yield Allocation(Need(f"{title} working memory", place, None, False, "its blob does not say"), "run")
+        return
+    # The temporary allocator is emptied after each call, so only the largest counts.
+    key = "temporary allocator" if scratch.place == "heap" else None
+    basis = "from the temporary allocator, for the call that needs most" if key else "from its blob's own plan"
+    basis += "" if scratch.is_exact else "; a lower bound"
+    need = Need(f"{title} scratch", scratch.place, scratch.size, scratch.is_exact, basis)
+    yield Allocation(need, "run", key, is_lower_bound=not scratch.is_exact)
 
 
-def _scratch(backend: Backend, graphs: Mapping[int, DelegateGraph]) -> Iterator[Need]:
-    stated = {number: graph.scratch for number, graph in graphs.items() if graph.scratch}
-    on_heap = {number: scratch for number, scratch in stated.items() if scratch.place == "heap"}
-    if on_heap:
-        # The temporary allocator is emptied after each call, so only the largest counts.
-        largest = max(on_heap, key=lambda number: on_heap[number].size)
-        is_exact = all(scratch.is_exact for scratch in on_heap.values())
-        basis = "from the temporary allocator, for the call that needs most" + ("" if is_exact else "; a lower bound")
-        yield Need(f"{backend.title} scratch", "heap", on_heap[largest].size, is_exact, basis, largest)
-    for number, scratch in stated.items():
-        if number not in on_heap:
-            basis = "as its blob states" if scratch.is_exact else "a lower bound, from its blob's own plan"
-            yield Need(f"{backend.title} scratch", scratch.place, scratch.size, scratch.is_exact, basis, number)
+def _loaded(
+    backend: Backend, blob: Extent | None, in_segment: bool, graph: DelegateGraph | None
+) -> Iterator[Allocation]:
+    """What becomes of one blob."""
+    title, blob_bytes = backend.title, len(blob or b"")
+    if graph is None or backend.loads_to is None:
+        need = Need(f"{title} blob", "mapped", blob_bytes, True, "as stored; the backend may free or copy it")
+        yield Allocation(need, "load", blob, "mapping")
+        return
+    named = {part.key: None if part.extent is None else part.extent.size for part in graph.parts if part.key}
+    named |= {weight.key: weight.size for weight in graph.weights if weight.key}
+    if backend.loads_to == "mapped":
+        for key, size in ((blob, blob_bytes), *named.items()):
+            need = Need(f"{title} blob and weights", "mapped", size, size is not None, "run where they lie")
+            yield Allocation(need, "load", key, "mapping")
+        return
+    size = graph.weight_bytes if graph.knows_weights else blob_bytes
+    yield Allocation(Need(f"{title} weights", backend.loads_to, size, False, "taken to be as large as they are stored"))
+    yield while_loading(
+        title, None if None in named.values() else blob_bytes * in_segment + sum(filter(None, named.values()))
+    )

@@ -29,14 +29,11 @@ from lowerlens.formats.executorch.pte.method import INSTRUCTIONS, TENSORS
 from lowerlens.formats.executorch.pte.steps import delegates_recipe, method_schedule
 from lowerlens.models.layers.model import Layers
 from lowerlens.models.layout import ByteLayout
-from lowerlens.models.memory.footprint import footprint_text
+from lowerlens.models.memory.footprint import Need, Ram, Setup, footprint_text, needs_frame
 from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.schedule.model import Schedule, attach
 from lowerlens.wire.atomic_file import all_or_none, save_source, saving
 from lowerlens.wire.source import Extent
-
-# How many methods' RAM a summary gives.
-_MOST_METHODS = 4
 
 
 class Program(Artifact):
@@ -149,23 +146,53 @@ class Program(Artifact):
         """The kernels that a selective build must keep, with the dtypes of their tensors."""
         return tables.kernels(self._container)
 
-    def footprint(self, part: str | None = None) -> pd.DataFrame:
-        """What a method will need in RAM.
+    def footprint(
+        self, part: str | None = None, *, loader: str = "mlock", weight_cache: bool = False, shared_arenas: bool = False
+    ) -> pd.DataFrame:
+        """What it will need in RAM, part by part.
 
         Args:
-            part: The method's name. By default `forward`, or the only method with instructions.
+            part: The name of the one method that is loaded. By default all are.
+            loader: `file`, `mlock`, `mmap`, `buffer` or `flash`. The default keeps what lies in the file apart.
+            weight_cache: Whether XNNPACK packs a weight once for all its uses, as in Android and Apple builds.
+            shared_arenas: Whether the methods share their arenas, as with Module's `share_memory_arenas`.
 
         Returns:
-            One row per need, with its `place` (heap, mapped or device), `size_bytes`, `is_exact` and the `basis` of
-            the figure. A size that the file does not tell is missing.
+            One row per need, with its `place` (heap, mapped, device or loading), `size_bytes`, `is_exact` and the
+            `basis` of the figure. The rows add up to the peak, unless what is mapped lies in flash. A size that
+            the file does not tell is missing.
 
         Raises:
-            ArgumentTypeError: `part` is no name.
-            UsageError: There is no such method, or there are several and none is `forward`.
+            ArgumentTypeError: An argument is of the wrong type.
+            UsageError: There is no such method or loader.
         """
+        return needs_frame(self._footprint(part, Setup(loader, weight_cache, shared_arenas))[0])
+
+    def ram(
+        self, part: str | None = None, *, loader: str = "file", weight_cache: bool = False, shared_arenas: bool = False
+    ) -> Ram:
+        """The RAM that it will need in total, and at its peak. The default set-up is the one that needs the most.
+
+        Args:
+            part: The name of the one method that is loaded. By default all are.
+            loader: `file`, `mlock`, `mmap`, `buffer` or `flash`. Only `buffer` can need more than the default.
+            weight_cache: Whether XNNPACK packs a weight once for all its uses, as in Android and Apple builds.
+            shared_arenas: Whether the methods share their arenas, as with Module's `share_memory_arenas`.
+
+        Returns:
+            The figures, with what they leave out.
+
+        Raises:
+            ArgumentTypeError: An argument is of the wrong type.
+            UsageError: There is no such method or loader.
+        """
+        return self._footprint(part, Setup(loader, weight_cache, shared_arenas))[1]
+
+    def _footprint(self, part: str | None, setup: Setup) -> tuple[list[Need], Ram]:
         with about_file(self.name), working("Working out the footprint of", self.name):
             check_part(part)
-            return footprint(self._contents, self._contents.method(part))
+            contents = self._contents
+            return footprint(contents, contents.running_methods if part is None else [contents.method(part)], setup)
 
     def schedule(self, part: str | None = None, delegates: bool = True) -> Schedule:
         """The instructions of a method, and what each waits for.
@@ -297,14 +324,12 @@ class Program(Artifact):
             "size": f"{format_bytes(size)}: {', '.join(parts)}",
             "methods": listed(f"{each.name} ({counted(each.instruction_count, 'instruction')})" for each in methods),
             "delegates": listed(f"{backend} ({count})" for backend, count in backends.items()) or "none",
-            "planned memory": format_bytes(max((sum(each.arena_sizes[1:]) for each in methods), default=0)),
+            "planned memory": _planned_text({each.name: sum(each.arena_sizes[1:]) for each in methods}),
         }
-        running = self._contents.running_methods
-        for method in running[:_MOST_METHODS]:
-            title = "RAM" if len(running) == 1 else f"RAM of {method.name}"
-            facts[title] = footprint_text(self.footprint(method.name))
-        if rest := running[_MOST_METHODS:]:
-            facts["RAM of others"] = f"footprint() gives that of {counted(len(rest), 'more method')}"
+        if self._contents.running_methods:
+            headline = self.ram().headline
+            facts["peak RAM"] = headline[0].lower() + headline[1:]
+            facts["RAM"] = footprint_text(self.footprint())
         if len(kernels := self.kernels):
             dtypes = sorted({dtype for each in kernels["tensor_dtypes"] for dtype in each})
             facts["kernels"] = counted(len(kernels), "kernel") + (f", on {listed(dtypes)}" if dtypes else "")
@@ -326,6 +351,7 @@ class Program(Artifact):
             lambda: self._model_map.operations,
             outside_bytes=contents.outside_bytes,
             footprint=self.footprint,
+            ram=self.ram,
             advice={"timeline": "Record an ETDump of it, and load that with program=."},
         )
 
@@ -363,6 +389,12 @@ def contents_of(program: Program) -> PteContents:
 
 def model_map_of(program: Program) -> ModelMap:
     return program._model_map  # noqa: SLF001
+
+
+def _planned_text(by_method: dict[str, int]) -> str:
+    """A loaded module holds the arenas of all its methods."""
+    parts = [f"{format_bytes(size)} for {name}" for name, size in by_method.items() if size]
+    return format_bytes(sum(by_method.values())) + (f": {listed(parts)}" if len(parts) > 1 else "")
 
 
 def _covered_bytes(extents: Iterable[Extent], file_bytes: int) -> int:
