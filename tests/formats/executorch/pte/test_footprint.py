@@ -86,9 +86,9 @@ def test_methods_share_the_workspace_and_the_constants_but_not_arenas_or_packed_
 def test_one_method_brings_in_the_constants_of_all_unless_they_are_only_mapped():
     program = ll.load(GOLDEN / "executorch/pte/multi_method.pte")
     segment = program.segments["size_bytes"][0]
-    first = program.methods["method"][0]
-    assert sizes(program, first).filter(like="constants").sum() == segment
-    assert 0 < sizes(program, first, loader="mmap").filter(like="constants").sum() < segment
+    assert "constant" not in set(program.tensors.query("method == 'decode'")["storage"])
+    assert sizes(program, "decode").filter(like="constants").sum() == segment > 0
+    assert sizes(program, "decode", loader="mmap").filter(like="constants").empty
 
 
 def test_the_summary_gives_the_arenas_of_all_methods():
