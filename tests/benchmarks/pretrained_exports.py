@@ -69,7 +69,10 @@ def with_pt2e(model, inputs):
 
 def export(name, stem):
     model, batches = (Predictor(), running_text()) if name == "smollm" else (Embedder(), sentences())
-    model, inputs = model.eval().requires_grad_(False), tuple(torch.tensor(each[0].tolist()) for each in batches.values())
+    model, inputs = (
+        model.eval().requires_grad_(False),
+        tuple(torch.tensor(each[0].tolist()) for each in batches.values()),
+    )
     model = with_pt2e(model, inputs) if name == "minilm_pt2e" else model
     shapes = ({1: torch.export.Dim("length", max=TOKENS)},) * 2 if name == "minilm_dynamic" else None
     lowered = exir.to_edge_transform_and_lower(

@@ -1,6 +1,7 @@
 """ExecuTorch programs (.pte), their data files (.ptd) and bundles (.bpte), and the rewrites of a program."""
 
 from lowerlens.formats.executorch.optimizer.context_length import limit_context
+from lowerlens.formats.executorch.optimizer.exposing import expose
 from lowerlens.formats.executorch.optimizer.pipeline import optimize
 from lowerlens.formats.executorch.pte.bundle import Bundle
 from lowerlens.formats.executorch.pte.datafile import DataFile
@@ -22,6 +23,7 @@ __all__ = [
     "DataFile",
     "Program",
     "deduplicate",
+    "expose",
     "extract_delegate_segments",
     "inline_delegate_segments",
     "join_weights",

@@ -112,6 +112,8 @@ class DelegateGraph:
     parts: Sequence[Part] = ()
     # Such as the chip that it was compiled for.
     facts: Mapping[str, str] = field(default_factory=dict)
+    # The scale and the zero point of each of `tensors` that holds integers under one scale.
+    scalings: Mapping[int, tuple[float, int]] = field(default_factory=dict)
 
     @property
     def input_count(self) -> int | None:

@@ -190,7 +190,10 @@ def _graph(headed: HeadedGraph) -> DelegateGraph:
     inputs, outputs = (
         tuple(sorted(tree.get(side, ()), key=lambda key: positions.get(key, 0))) for side in ("inputs", "outputs")
     )
-    return DelegateGraph(inputs, outputs, nodes, tensors.shapes, loose_weights=loose, knows_weights=True)
+    scalings = {key: (each["scale"], each.get("zero_point", 0)) for key, each in stored.items() if "scale" in each}
+    return DelegateGraph(
+        inputs, outputs, nodes, tensors.shapes, loose_weights=loose, knows_weights=True, scalings=scalings
+    )
 
 
 def _node_of(tree: Tree, stored: dict[int, Tree], constants: list[StoredConstant]) -> DelegateNode:

@@ -1,7 +1,7 @@
 """What an edit of a program did: its changes by module, its instructions side by side, and its headline."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -37,7 +37,13 @@ class PassChange(NamedTuple):
     size_bytes: int | None
 
 
-def edited(editor: Editor, recipe: Recipe, findings: Sequence[Finding] = (), is_exact: bool = True) -> Rewrite[Program]:
+def edited(
+    editor: Editor,
+    recipe: Recipe,
+    findings: Sequence[Finding] = (),
+    is_exact: bool = True,
+    headline: Callable[[], str] | None = None,
+) -> Rewrite[Program]:
     before, after, edits = editor.before, editor.after, editor.edits
     origins = {
         method: [min((origin.instruction for origin in each.origins), default=None) for each in instructions]
@@ -51,7 +57,7 @@ def edited(editor: Editor, recipe: Recipe, findings: Sequence[Finding] = (), is_
         before,
         after,
         partial(_changes, before, edits),
-        headline=partial(_headline, before, after, edits, editor.obstacles, is_exact),
+        headline=headline or partial(_headline, before, after, edits, editor.obstacles, is_exact),
         recipe=recipe,
         listing=partial(_listing, before, after, edits, origins),
         findings=[*kept, *findings],
