@@ -62,6 +62,8 @@ def running_text():
 def with_pt2e(model, inputs):
     config = xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=True)
     quantizer = xnnpack_quantizer.XNNPACKQuantizer().set_global(config)
+    # It would turn the scalars of integer arithmetic into floats, which the mask's indices do not survive.
+    quantizer.transform_for_annotation = lambda graph: graph
     prepared = prepare_pt2e(torch.export.export(model, inputs).module(), quantizer)
     prepared(*inputs)
     return convert_pt2e(prepared)

@@ -6,6 +6,9 @@ from lowerlens.formats.executorch.optimizer.pipeline import optimize
 from lowerlens.formats.executorch.pte.bundle import Bundle
 from lowerlens.formats.executorch.pte.datafile import DataFile
 from lowerlens.formats.executorch.pte.program import Program
+from lowerlens.formats.executorch.quantizer.quantizing import quantize
+from lowerlens.formats.executorch.quantizer.sensitivity import sensitivity
+from lowerlens.formats.executorch.quantizer.tuning import tune
 from lowerlens.formats.executorch.rewrites.methods import keep_methods
 from lowerlens.formats.executorch.rewrites.rearrange import (
     deduplicate,
@@ -30,6 +33,9 @@ __all__ = [
     "keep_methods",
     "limit_context",
     "optimize",
+    "quantize",
     "replan_memory",
+    "sensitivity",
     "split_weights",
+    "tune",
 ]

@@ -380,6 +380,17 @@ SECTIONS: dict[str, dict[str, Column]] = {
         "suspects": Column("object", "The modules that can have added the noise."),
         "paired_by": Column("str", "Whether the two were paired by `instruction` or by `module`."),
     },
+    "Quantizing": {
+        "scheme": Column("str", "How a layer's weights are stored. It is missing for one that stays as it was."),
+        "asked_scheme": Column("str", "The scheme that was asked for it."),
+        "gain_db": Column("Float64", "What the outputs' SQNR gains when this layer alone stays in float."),
+        "extra_bytes": Column("Int64", "How much larger the file is then."),
+        "metric": Column("Float64", "The mean of the user's metric over the batches."),
+        "metric_gain": Column("Float64", "What that gains when this layer alone stays in float."),
+        "file_bytes": Column("Int64", "The size of the program, with any weights in other files."),
+        "passed": Column("boolean", "Whether it is within the limit."),
+        "chosen": Column("bool", "Whether it is of the program that was chosen."),
+    },
     "Findings": {
         "severity": Column("str", "`error`, `warning` or `note`."),
         "code": Column("str", "The kind of finding."),

@@ -225,6 +225,11 @@ SECTIONS: dict[str, dict[str, Code]] = {
         "method_kept": Code(_NOTE, _NONE, "A method has what the optimizer does not understand, and stays as it is."),
         "constant_work_left": Code(_NOTE, _NONE, "Arithmetic on constants stays, since no runtime was at hand."),
         "tensors_hidden": Code(_NOTE, _NONE, "Some tensors inside a delegate could not be exposed."),
+        "scheme_refused": Code(_NOTE, _NONE, "A layer cannot take the scheme that was asked, and got a finer one."),
+        "layers_unread": Code(_NOTE, _NONE, "A delegate holds work that cannot be read, and none of it was quantized."),
+        "inputs_seeded": Code(
+            _WARNING, _NONE, "What quantizing costs was measured on seeded inputs, and not real ones."
+        ),
         "bits_differ": Code(_ERROR, _ALL, "A rewrite that was to keep every bit gives other outputs."),
         "run_failed": Code(_ERROR, _ALL, "The rewritten program fails on inputs that the original takes."),
         "one_size_only": Code(_ERROR, _ALL, "A method with dynamic sizes was verified at only one."),

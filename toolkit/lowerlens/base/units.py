@@ -1,5 +1,6 @@
 """Numbers and names as people read them. `units.js` in the widgets prints numbers the same way."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
 
@@ -32,6 +33,10 @@ def format_ns(duration: float) -> str:
 
 def format_flops(count: float) -> str:
     return _scaled(count, FLOP_UNITS)
+
+
+def format_db(ratio: float | None) -> str:
+    return "" if ratio is None else {math.inf: "exact", -math.inf: "no signal"}.get(ratio, f"{ratio:.1f} dB")
 
 
 def signed(change: float, text: Callable[[float], str]) -> str:

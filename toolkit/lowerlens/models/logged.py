@@ -142,6 +142,8 @@ class Trial(NamedTuple):
     before: Sequence[Elements]
     # Or what the runtime said when it failed.
     after: Sequence[Elements] | str
+    # Its inputs are the user's, and not seeded.
+    is_given: bool
 
 
 class Trials(NamedTuple):

@@ -48,9 +48,11 @@ class Rewrite(Model, Generic[A]):
         before: The artifact that was given.
         after: The new artifact, which can be saved or rewritten again.
         is_exact: Whether it is meant to keep every bit of every output.
+        is_lossy: Whether it gives up more than the last bits, as quantizing does.
     """
 
     _recipe: Recipe
+    is_lossy = False
 
     def __init__(
         self,
@@ -99,11 +101,12 @@ class Rewrite(Model, Generic[A]):
         with masks that hide some or all positions.
 
         Args:
-            inputs: Inputs to run as well, as for `record`.
+            inputs: Inputs to run as well, as for `record`, or a list of such batches. The figures of a lossy rewrite
+                are then of these alone, and the seeded inputs only look for a crash or a new NaN.
             python: The Python, or the environment, that has ExecuTorch. By default this one.
             command: Another runner, as for `record`. It needs `{debug_buffer}`.
             min_sqnr_db: The least ratio that each output must have. By default an exact rewrite must keep every bit,
-                and any other must reach 60 dB.
+                a lossy one must only make no new NaN or infinity, and any other must reach 60 dB.
             timeout_s: How long one process may take.
 
         Returns:

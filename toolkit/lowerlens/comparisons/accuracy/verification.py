@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from lowerlens.base.arguments import PathLike, check_number
 from lowerlens.base.errors import UsageError
 from lowerlens.base.findings import finding
@@ -38,6 +40,7 @@ def verify(
         )
     ran: Trials = import_module(module).run_both(rewrite.before, rewrite.after, inputs, python, command, timeout_s)
     ledger, outputs, identical = Ledger(), list[OutputError](), 0
+    given, runs = {each.method for each in ran.trials if each.is_given}, set[int]()
     for run, trial in enumerate(ran.trials):
         where = f"run {run} of {trial.method}"
         if isinstance(trial.after, str):
@@ -51,22 +54,34 @@ def verify(
         rows = compare_outputs(
             own, pair_outputs(_run(trial, trial.before), _run(trial, trial.after)), trial.method, run, where
         )
-        if is_same and own.findings:
+        has_new_nonfinite = any(each.new_nonfinite for each in rows)
+        if own.findings and (is_same or (_is_void(trial) and not has_new_nonfinite)):
             continue
-        outputs, identical = outputs + rows, identical + is_same
+        runs.add(run)
+        # What quantizing loses on noise says little of real data, so beside that a probe only looks for faults.
+        if has_new_nonfinite or trial.is_given or trial.method not in given or not rewrite.is_lossy:
+            outputs, identical = outputs + rows, identical + is_same
         ledger.evidence += own.evidence
         ledger.findings += own.findings
-    runs = {each.run for each in outputs}
     _check_coverage(ledger, ran, [ran.trials[run] for run in runs])
     if rewrite.is_exact:
         message = (
             f"The rewrite was to keep every bit, but the outputs of {counted(len(runs) - identical, 'run')} differ."
         )
         ledger.require(Evidence("identical runs", None, None, len(runs), identical), finding("bits_differ", message))
+    elif rewrite.is_lossy:
+        if seeded := [repr(each) for each in ran.methods if each not in given]:
+            message = f"The inputs of {listed(seeded)} were only seeded, and real data can lose more or less."
+            ledger.findings.append(finding("inputs_seeded", message))
     elif min_sqnr_db is None:
         min_sqnr_db = _LEAST_INEXACT_DB
     compared = Compared(rewrite.after, [], [], outputs, [], ledger, False, identical)
     return Accuracy(f"{rewrite.name} before and after", compared, 100, min_sqnr_db)
+
+
+def _is_void(trial: Trial) -> bool:
+    """Whether a probe made the original give NaN, whose bits another kernel need not keep."""
+    return not trial.is_given and any(each.is_real and np.isnan(each.array()).all() for each in trial.before)
 
 
 def _bits(elements: Elements) -> tuple[str, tuple[int, ...], bytes]:

@@ -106,7 +106,8 @@ def verification(outputs: Sequence[OutputError], identical: int, findings: Seque
         verb = "has" if worst.new_nonfinite or worst.sqnr_db is None else "is at"
         seen = f"the worst output {verb} {_how_far(worst) or 'no finite value'} {where}"
     errors = [each.message.partition("\n")[0].rstrip(".") for each in findings if each.severity == "error"]
-    return f"Verified: {seen}" if passed else ". ".join([f"Not verified: {seen}", *errors[:1]])
+    seeded = [each.message.rstrip(".") for each in findings if each.code == "inputs_seeded"]
+    return ". ".join([f"Verified: {seen}", *seeded] if passed else [f"Not verified: {seen}", *errors[:1], *seeded])
 
 
 def table(points: Sequence[Point], outputs: Sequence[OutputError]) -> list[list[str]]:

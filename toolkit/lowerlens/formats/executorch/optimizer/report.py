@@ -45,10 +45,6 @@ def edited(
     headline: Callable[[], str] | None = None,
 ) -> Rewrite[Program]:
     before, after, edits = editor.before, editor.after, editor.edits
-    origins = {
-        method: [min((origin.instruction for origin in each.origins), default=None) for each in instructions]
-        for method, instructions in editor.written.items()
-    }
     kept = [
         finding("method_kept", f"The instructions of {method!r} stay as they are, since {reason}.", method)
         for method, reason in editor.obstacles.items()
@@ -59,11 +55,19 @@ def edited(
         partial(_changes, before, edits),
         headline=headline or partial(_headline, before, after, edits, editor.obstacles, is_exact),
         recipe=recipe,
-        listing=partial(_listing, before, after, edits, origins),
+        listing=listing_of_edits(editor),
         findings=[*kept, *findings],
         is_exact=is_exact,
-        changes_graph=bool(origins),
+        changes_graph=bool(editor.written),
     )
+
+
+def listing_of_edits(editor: Editor) -> Callable[[], pd.DataFrame]:
+    origins = {
+        method: [min((origin.instruction for origin in each.origins), default=None) for each in instructions]
+        for method, instructions in editor.written.items()
+    }
+    return partial(_listing, editor.before, editor.after, editor.edits, origins)
 
 
 def _changes(before: Program, edits: _Edits) -> pd.DataFrame:
@@ -127,6 +131,13 @@ def _needs(program: Program) -> list[str]:
     return [*instructions["backend"].dropna().unique(), *instructions["op"].dropna().unique()]
 
 
+def new_needs(before: Program, after: Program) -> str | None:
+    """An app may be built with only some kernels and backends."""
+    had = set(_needs(before))
+    added = [name for name in _needs(after) if name not in had]
+    return f"The app must now also have {listed(added, len(added))}" if added else None
+
+
 def _workspace_size(program: Program) -> int:
     """Tensors that move into a call leave the arenas for this, so the arenas alone would overstate the saving."""
     needs = program.footprint()
@@ -161,6 +172,4 @@ def _headline(before: Program, after: Program, edits: _Edits, obstacles: dict[st
         sentences.append(f"It is larger since it stores {stored}")
     if not is_exact:
         sentences.append("The last bits of the outputs can differ")
-    if added := [name for name in _needs(after) if name not in set(_needs(before))]:
-        sentences.append(f"The app must now also have {listed(added, len(added))}")
-    return ". ".join(filter(None, [*sentences, kept]))
+    return ". ".join(filter(None, [*sentences, new_needs(before, after), kept]))

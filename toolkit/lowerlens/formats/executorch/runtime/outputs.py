@@ -16,9 +16,10 @@ from lowerlens.base.units import listed
 from lowerlens.formats.executorch.dtypes import numpy_dtype
 from lowerlens.formats.executorch.pte.program import Program, contents_of
 from lowerlens.formats.executorch.runtime import runtime_script
+from lowerlens.formats.executorch.runtime.batches import given_calls
 from lowerlens.formats.executorch.runtime.builds import SIDES, Build, copy_build, data_paths
 from lowerlens.formats.executorch.runtime.calls import MethodCall, find_decoders, plan_calls, write_calls
-from lowerlens.formats.executorch.runtime.inputs import align_inputs, arrange, inputs_by_method
+from lowerlens.formats.executorch.runtime.inputs import align_inputs
 from lowerlens.formats.executorch.runtime.runners import (
     Runner,
     choose_runner,
@@ -50,7 +51,7 @@ def run_both(
     """A probe is made of inputs that the export may not allow, and counts only if the original program takes it."""
     check_positive(timeout_s, "timeout_s")
     runner, methods = (
-        _checked(choose_runner(python, command)),
+        checked_runner(choose_runner(python, command)),
         [each.name for each in contents_of(after).running_methods],
     )
     with unwinding_on_signals(), tempfile.TemporaryDirectory() as name:
@@ -58,19 +59,19 @@ def run_both(
         runner.check(builds)
         builds, names = align_inputs(builds, methods)
         slots = {method: shared_slots(builds, method) for method in methods}
-        flat = inputs_by_method(inputs, builds, methods, is_chosen=False)
-        given = {method: arrange(items, slots[method], names[method], method) for method, items in flat.items()}
+        given = given_calls(inputs, builds, slots, names)
         sessions = list(_sessions(builds, slots, given, runner))
         old = _run(runner, builds[0], sessions, Path(name), timeout_s)
         if isinstance(old[0], RunnerError):
             raise old[0]
         taken = [(session, each) for session, each in zip(sessions, old, strict=True) if isinstance(each, list)]
         new = _run(runner, builds[1], [session for session, _ in taken], Path(name), timeout_s)
-    trials = []
+    trials, of_user = [], {id(call.values) for calls in given.values() for call in calls}
     for (session, theirs), ours in zip(taken, new, strict=True):
         for number, call in enumerate(session):
             outputs = str(ours) if isinstance(ours, RunnerError) else ours[number]
-            trials.append(Trial(call.method, tuple(np.shape(each) for each in call.values), theirs[number], outputs))
+            dims = tuple(np.shape(each) for each in call.values)
+            trials.append(Trial(call.method, dims, theirs[number], outputs, id(call.values) in of_user))
     dynamic = [
         method for method in methods if any(isinstance(each, TensorSlot) and each.is_bound for each in slots[method])
     ]
@@ -84,13 +85,13 @@ def constant_outputs(program: Program, runner: Runner) -> list[NDArray[Any]]:
     """Those of a program whose `forward` takes nothing."""
     with unwinding_on_signals(), tempfile.TemporaryDirectory() as name:
         build = Build("constant work", program.name, "model", program, [], None, {})
-        [result] = _run(_checked(runner), build, [[MethodCall("forward", [], 1)]], Path(name), _LIMIT_S)
+        [result] = _run(checked_runner(runner), build, [[MethodCall("forward", [], 1)]], Path(name), _LIMIT_S)
     if isinstance(result, RunnerError):
         raise result
     return [np.frombuffer(each.raw(), numpy_dtype(each.dtype)) for each in result[0]]
 
 
-def _checked(runner: Runner) -> Runner:
+def checked_runner(runner: Runner) -> Runner:
     if "debug_buffer" not in runner.placeholders or not runner.takes_inputs:
         raise UsageError("To give outputs, command needs {debug_buffer}, and {inputs} or {input_files}.")
     return runner
@@ -101,28 +102,34 @@ def _build(program: Program, side: str, folder: Path) -> Build:
 
 
 def _sessions(
-    builds: Sequence[Build], slots: Mapping[str, list[Slot]], given: Mapping[str, list[Any]], runner: Runner
+    builds: Sequence[Build], slots: Mapping[str, list[Slot]], given: Mapping[str, list[MethodCall]], runner: Runner
 ) -> Iterator[Session]:
     """The first has every method, and must run. The others are probes."""
     random = np.random.default_rng(1)
     decoders = {each.method: each for each in find_decoders(builds, slots)}
-    planned = plan_calls(builds, slots, given, _DECODE_STEPS, None, runner.takes_one_call)
-    first = [call._replace(repeat=1) for call in planned]
+    firsts = {method: calls[0].values for method, calls in given.items()}
+    planned = plan_calls(builds, slots, firsts, _DECODE_STEPS, None, runner.takes_one_call)
+    first = [given[call.method][0] if call.method in given else call._replace(repeat=1) for call in planned]
     again = [call for call in first if call.method not in decoders or call.method in given]
-    more = [each if each.method in given else _drawn(each, slots, random) for _ in range(_CALLS - 1) for each in again]
+    more = [call for calls in given.values() for call in calls[1:]]
+    for call in (each for _ in range(_CALLS - 1) for each in again):
+        if call.method not in given:
+            more.append(drawn(call, slots, random))
+        elif len(given[call.method]) == 1 and not runner.takes_one_call:
+            more.append(call)
     yield first if runner.takes_one_call else first + more
     if runner.takes_one_call:
-        yield from ([call] for call in more if call.method not in given)
+        yield from ([call] for call in more)
     # A drawn position could lie past the end of a context that was shortened, so decoders have probes of their own.
     for call in (each for each in again if each.method not in decoders):
         own = [each for each in slots[call.method] if isinstance(each, TensorSlot)]
         if call.method in given:
-            yield [_drawn(call, slots, random)]
+            yield [drawn(call, slots, random)]
         # Masks that hide some positions, and then all.
         for most in (1, 0) if any(map(_may_be_mask, own)) else ():
-            yield [_drawn(call, slots, random, most=most)]
+            yield [drawn(call, slots, random, most=most)]
         for sizes in _smaller_sizes(own):
-            smaller = _drawn(call, slots, random, sizes, None if max(sizes.values()) <= 2 else 1)
+            smaller = drawn(call, slots, random, sizes, None if max(sizes.values()) <= 2 else 1)
             yield [smaller] if runner.takes_one_call else [smaller, call]
     for decoder in (each for each in decoders.values() if each.tokens.is_bound):
         call = next(each for each in first if each.method == decoder.method)
@@ -146,7 +153,7 @@ def _may_be_mask(slot: TensorSlot) -> bool:
     return not is_fractional(slot) and not slot.vocabulary
 
 
-def _drawn(
+def drawn(
     call: MethodCall,
     slots: Mapping[str, list[Slot]],
     random: np.random.Generator,
@@ -173,18 +180,18 @@ def _run(
         return _run_in_python(runner, build, sessions, own, limit_s)
     results: list[Outputs | RunnerError] = []
     for number, session in enumerate(sessions):
-        groups = [[call] for call in session] if runner.takes_one_call else [session]
         try:
-            results.append(
-                [
-                    each
-                    for at, calls in enumerate(groups)
-                    for each in _logged(runner, build, calls, own / f"{number}.{at}", limit_s)
-                ]
-            )
+            results.append(logged_session(runner, build, session, own / str(number), limit_s))
         except RunnerError as error:
             results.append(error)
     return results
+
+
+def logged_session(runner: Runner, build: Build, session: Session, folder: Path, limit_s: float) -> Outputs:
+    groups = [[call] for call in session] if runner.takes_one_call else [session]
+    return [
+        each for at, calls in enumerate(groups) for each in _logged(runner, build, calls, folder / str(at), limit_s)
+    ]
 
 
 def _run_in_python(
@@ -205,8 +212,8 @@ def _run_in_python(
     ending = run_process([*words, *map(str, folders)], 1, log := folder / "output", limit_s)
     results: list[Outputs | RunnerError] = []
     for session, own in zip(sessions, folders, strict=True):
-        if (index := own / "outputs.json").is_file():
-            results.append([[_elements(each, own) for each in call] for call in json.loads(index.read_text())])
+        if (own / "outputs.json").is_file():
+            results.append(list(read_outputs(own)))
         else:
             methods = listed(dict.fromkeys(repr(call.method) for call in session))
             problem = f"its process {ending.problem}" if ending.problem else f"the runtime could not run {methods}."
@@ -216,6 +223,11 @@ def _run_in_python(
                 )
             )
     return results
+
+
+def read_outputs(folder: Path) -> Iterator[list[Elements]]:
+    """Those that the default runner wrote, for one call after another."""
+    return ([_elements(each, folder) for each in call] for call in json.loads((folder / "outputs.json").read_text()))
 
 
 def _held(dtype: str, dims: Sequence[int], data: bytes) -> Elements:

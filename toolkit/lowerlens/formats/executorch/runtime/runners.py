@@ -3,6 +3,7 @@
 Nothing of a process is left behind, however it or we end.
 """
 
+import json
 import os
 import re
 import shlex
@@ -159,8 +160,12 @@ class Ending(NamedTuple):
     problem: str | None
 
 
+def _environment(threads: int) -> dict[str, str]:
+    return os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads)) | {"PYTHONUNBUFFERED": "1"}
+
+
 def run_process(words: list[str], threads: int, log: Path, limit_s: float) -> Ending:
-    environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads)) | {"PYTHONUNBUFFERED": "1"}
+    environment = _environment(threads)
     # Into a file, since a pipe would wake us while the runner is timed, and stay open in its children.
     with log.open("wb") as output:
         try:
@@ -172,9 +177,55 @@ def run_process(words: list[str], threads: int, log: Path, limit_s: float) -> En
         try:
             status = process.wait(limit_s)
         except subprocess.TimeoutExpired:
-            return Ending(None, f"was stopped after {limit_s:g} s. If it needs longer, raise timeout_s= (--timeout).")
+            return _timed_out(limit_s)
         finally:
             _end_with_children(process)
+    return _ending(status)
+
+
+class Server(NamedTuple):
+    """A process of the default runner that takes one task after another."""
+
+    process: "subprocess.Popen[bytes]"
+    log: Path
+
+    def ask(self, words: list[str], limit_s: float) -> Ending:
+        process, done = self.process, runtime_script.DONE.encode()
+        assert process.stdin and process.stdout
+        timer = threading.Timer(limit_s, _signal_group, (process, True))
+        timer.start()
+        try:
+            with suppress(OSError):  # It has ended, and its status tells why.
+                os.write(process.stdin.fileno(), f"{json.dumps(words)}\n".encode())
+            if any(line.strip() == done for line in process.stdout):
+                return Ending(0, None)
+            status = process.wait()
+            timer.join(0.1)
+            return _ending(status) if timer.is_alive() else _timed_out(limit_s)
+        finally:
+            timer.cancel()
+
+
+@contextmanager
+def serving(python: str, log: Path) -> Iterator[Server]:
+    words, pipe = [python, runtime_script.__file__, runtime_script.SERVE], subprocess.PIPE
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(
+            words, stdin=pipe, stdout=pipe, stderr=output, env=_environment(1), start_new_session=True
+        ) as process,
+    ):
+        try:
+            yield Server(process, log)
+        finally:
+            _end_with_children(process)
+
+
+def _timed_out(limit_s: float) -> Ending:
+    return Ending(None, f"was stopped after {limit_s:g} s. If it needs longer, raise timeout_s= (--timeout).")
+
+
+def _ending(status: int) -> Ending:
     if status < 0:
         return Ending(status, f"was killed by {_signal_name(-status)}.")
     return Ending(status, f"exited with status {status}." if status else None)

@@ -1,6 +1,8 @@
 """One process of the default runner: python runtime_script.py PROGRAM DATA INPUTS TRACE THREADS DEBUG_BUFFER
 
 For outputs in place of a trace: python runtime_script.py --outputs PROGRAM DATA INPUTS...
+For the times of programs that take turns: python runtime_script.py --times INPUTS PROGRAM...
+With --serve, each line that it reads is one of those two tasks, as a JSON list of its words.
 
 It runs in ExecuTorch's environment, where neither lowerlens nor a Python as new as ours need be.
 """
@@ -9,8 +11,10 @@ from __future__ import annotations
 
 import json
 import sys
+import time
 import warnings
 from contextlib import suppress
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,7 +22,9 @@ from typing import Any
 
 # EX_UNAVAILABLE and EX_CONFIG of sysexits.h.
 NO_RUNTIME, NO_TRACER = 69, 78
-OUTPUTS = "--outputs"
+OUTPUTS, TIMES, SERVE = "--outputs", "--times", "--serve"
+DONE = "lowerlens: done"
+_TURNS_S, _LEAST_TURNS = 1, 7
 # These register their kernels as they load. Their Python modules would also import a compiler, which takes seconds.
 _KERNEL_LIBRARIES = ("kernels/quantized/*quantized_ops_aot_lib.*", "extension/llm/custom_ops/*custom_ops_aot_lib.*")
 
@@ -54,6 +60,7 @@ def _input(torch: Any, described: Any, folder: Path) -> Any:
     return flat.reshape([dims[axis] for axis in order]).permute([order.index(axis) for axis in range(len(dims))])
 
 
+@cache
 def _start(threads: int) -> tuple[Any, Any]:
     try:
         with warnings.catch_warnings():
@@ -95,6 +102,35 @@ def write_outputs(program: str, data: str, *folders: str) -> None:
             (folder / "outputs.json").write_text(json.dumps(described))
 
 
+def write_times(inputs: str, *programs: str) -> None:
+    """For each program, the sum of each call's least time, in seconds."""
+    torch, runtime = _start(1)
+    # CPU time leaves out what other processes take, but on Windows it ticks too coarsely.
+    clock = time.perf_counter if sys.platform == "win32" else time.process_time
+    modules, sums = [runtime._load_for_executorch(each) for each in programs], [0.0] * len(programs)  # noqa: SLF001
+    for call in json.loads(Path(inputs, "calls.json").read_text()):
+        values = [_input(torch, each, Path(inputs)) for each in call["inputs"]]
+        times: list[list[float]] = [[] for _ in modules]
+        end = time.monotonic() + _TURNS_S
+        while len(times[0]) < _LEAST_TURNS or time.monotonic() < end:
+            for module, own in zip(modules, times, strict=True):
+                start = clock()
+                module.run_method(call["method"], values)
+                own.append(clock() - start)
+        sums = [so_far + min(own) for so_far, own in zip(sums, times, strict=True)]
+    Path(inputs, "times.json").write_text(json.dumps(sums))
+
+
+def serve() -> None:
+    for line in sys.stdin:
+        task, *words = json.loads(line)
+        _TASKS[task](*words)
+        print(f"\n{DONE}", flush=True)
+
+
+_TASKS: dict[str, Any] = {OUTPUTS: write_outputs, TIMES: write_times, SERVE: serve}
+
+
 def main(program: str, data: str, inputs: str, trace: str, threads: str, debug_buffer: str) -> None:
     torch, runtime = _start(int(threads))
     try:
@@ -113,7 +149,7 @@ def main(program: str, data: str, inputs: str, trace: str, threads: str, debug_b
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == OUTPUTS:
-        write_outputs(*sys.argv[2:])
+    if sys.argv[1] in _TASKS:
+        _TASKS[sys.argv[1]](*sys.argv[2:])
     else:
         main(*sys.argv[1:])

@@ -1,0 +1,232 @@
+"""The search of `tune`.
+
+Each layer is tried alone in each scheme, which gives its noise and its cost. Noises nearly add up, so those figures put
+all choices into one order, from the finest to the cheapest. Whole programs are then run, to find where in that order
+the floor lies.
+"""
+
+import math
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from lowerlens.base.progress import Count
+from lowerlens.base.units import listed
+from lowerlens.formats.executorch.optimizer.editing import file_size
+from lowerlens.formats.executorch.quantizer.frontier import Frontier, frontier
+from lowerlens.formats.executorch.quantizer.quantizing import Quantizer
+from lowerlens.formats.executorch.quantizer.schemes import Wishes, choose
+from lowerlens.formats.executorch.quantizer.scoring import Score, Scorer, decibels
+from lowerlens.models.precision import SCHEMES, TuningTrial
+
+# One layer's noise hardly differs from batch to batch.
+_PROBED_BATCHES = 4
+# Since noises do not quite add up, a cheaper choice can pass where a dearer one failed. These lie so far beyond, in dB.
+_BEYOND_DB = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6, 0.9)
+_FIRST_RETREAT_DB = 0.15
+# Times that differ by a smaller share are taken to be the same.
+_TIME_NOISE = 0.02
+# Weight-only int8 is as large as dynamic int8 and often much slower, so it has to earn this share of its bytes.
+_SLOW_SCHEME_SHARE = 0.02
+# About how many whole programs are run after the probes.
+WHOLE_TRIALS = 25
+
+
+class Floor(NamedTuple):
+    sqnr_db: float | None
+    metric: float | None
+
+    def is_met(self, score: Score) -> bool:
+        is_quiet = score.worst_noise < math.inf and (
+            self.sqnr_db is None or decibels(score.worst_noise) >= self.sqnr_db
+        )
+        return is_quiet and (self.metric is None or (score.metric is not None and score.metric >= self.metric))
+
+
+class Option(NamedTuple):
+    """A scheme for the layers of one unit."""
+
+    label: str
+    wishes: Wishes
+    # What its layers are and get. Options for which this is the same take the same time.
+    form: tuple[object, ...]
+
+
+class Found(NamedTuple):
+    wishes: Wishes
+    size: int
+    # On the batches that were held out.
+    checked: Score
+
+
+def _key(wishes: Wishes) -> frozenset[tuple[str, str | None]]:
+    return frozenset(item for item in wishes.items() if item[1])
+
+
+def _label(wishes: Wishes) -> str:
+    counts = Counter(wishes.values())
+    return listed(f"{counts[each]:,} in {each}" for each in SCHEMES if counts[each]) or "all in float"
+
+
+def options_of(quantizer: Quantizer, units: Mapping[str, list[str]], schemes: Sequence[str]) -> list[list[Option]]:
+    """For each unit, its schemes that give different programs."""
+    found = []
+    for label, names in units.items():
+        options: dict[tuple[object, ...], Option] = {}
+        # The finest first, since a coarser one that falls back to it is the same option.
+        for scheme in (each for each in reversed(SCHEMES) if each in schemes):
+            wishes = dict.fromkeys(names, scheme)
+            choices = [each for each in choose(quantizer.layers, wishes) if each.scheme]
+            form = tuple(
+                (layer.place.method, layer.op, layer.weights and layer.weights.dims, got)
+                for layer, _, got, _ in choices
+            )
+            if form:
+                options.setdefault(form, Option(f"{label} in {scheme}", wishes, form))
+        found.append(list(options.values()))
+    return found
+
+
+class Search:
+    def __init__(
+        self, quantizer: Quantizer, scorer: Scorer, floor: Floor, used: list[int], held_out: list[int], count: Count
+    ) -> None:
+        self._quantizer, self._scorer, self._floor, self._count = quantizer, scorer, floor, count
+        self._batches = {"search": used, "check": held_out, "probe": _first_of_each_method(scorer, used)}
+        self._trials: list[tuple[Wishes, TuningTrial]] = []
+        self._scores: dict[object, tuple[Score, int]] = {}
+        self._size = file_size(quantizer.bare)
+
+    def trials(self, chosen: Wishes) -> list[TuningTrial]:
+        return [trial._replace(chosen=_key(wishes) == _key(chosen)) for wishes, trial in self._trials]
+
+    def _note(self, wishes: Wishes, trial: TuningTrial) -> None:
+        self._trials.append((wishes, trial))
+        self._count.done += 1
+        self._count.total = max(self._count.total, self._count.done + 1)
+
+    def _run(self, kind: str, wishes: Wishes, label: str | None = None) -> tuple[Score, int]:
+        if (key := (kind, _key(wishes))) not in self._scores:
+            program = self._quantizer.trial(wishes)
+            score, size = self._scores[key] = self._scorer.score(program, self._batches[kind]), file_size(program)
+            figures = decibels(score.worst_noise), score.metric, None, self._floor.is_met(score)
+            self._note(wishes, TuningTrial(kind, label or _label(wishes), size, *figures, False))
+        return self._scores[key]
+
+    def _passes(self, kind: str, wishes: Wishes) -> bool:
+        return self._floor.is_met(self._run(kind, wishes)[0])
+
+    def times_ns(self, choices: Sequence[Wishes], labels: Sequence[str] = ()) -> tuple[float, list[float]]:
+        """The original's and those of some choices, taking turns."""
+        programs = [self._quantizer.trial(each) for each in choices]
+        calls = [self._scorer.batches.calls[at] for at in self._batches["search"]]
+        original, *times = self._scorer.bench.times_ns([self._quantizer.bare, *programs], calls)
+        for wishes, label, program, time in zip(choices, labels or map(_label, choices), programs, times, strict=True):
+            self._note(wishes, TuningTrial("timing", label, file_size(program), None, None, time, None, False))
+        return original, times
+
+    def time_shares(self, options: Sequence[Sequence[Option]]) -> dict[tuple[object, ...], float]:
+        """By form, the share of a run that one option adds. One layer's is within noise, so equal ones go together."""
+        alike = defaultdict[tuple[object, ...], list[Option]](list)
+        for option in (option for own in options for option in own):
+            alike[option.form].append(option)
+        self._count.total += len(alike)
+        shares = {}
+        for form, own in alike.items():
+            wishes = {name: scheme for each in own for name, scheme in each.wishes.items()}
+            label = own[0].label + f", and {len(own) - 1:,} like it" * (len(own) > 1)
+            original, [time] = self.times_ns([wishes], [label])
+            share = time / original - 1
+            shares[form] = share / len(own) if abs(share) > _TIME_NOISE else 0.0
+        return shares
+
+    def candidates(
+        self, options: Sequence[Sequence[Option]], shares: Mapping[tuple[object, ...], float] | None
+    ) -> Iterator[Found]:
+        """The cheapest that passes, by the order of noise and by that of the metric. `shares` makes time the cost."""
+        probed, ideal = list[list[tuple[Wishes, Score, float]]](), self._run("probe", {})[0]
+        for own in options:
+            probed.append([({}, ideal, 0.0)])
+            for option in own:
+                if shares and shares[option.form] > 0:
+                    self._count.total -= 1
+                    continue
+                score, size = self._run("probe", option.wishes, option.label)
+                # Among equally fast choices, the smaller wins.
+                cost = (size - self._size) / self._size
+                if "int8_weights" in option.wishes.values():
+                    cost *= 1 - _SLOW_SCHEME_SHARE / 3
+                if score.noise < math.inf:
+                    probed[-1].append(
+                        (option.wishes, score, cost if shares is None else shares[option.form] + cost / 1000)
+                    )
+        losses = [[[score.noise for _, score, _ in own] for own in probed]]
+        if self._floor.metric is not None and ideal.metric is not None:
+            # A metric that one layer does not move, such as top-1 agreement, still has the noise to go by.
+            lost = [
+                [max(ideal.metric - (score.metric or 0), 0) + 1e-6 * score.noise for _, score, _ in own]
+                for own in probed
+            ]
+            losses.append(lost)
+        for loss in losses:
+            order = frontier(
+                [
+                    [(each, cost) for each, (_, _, cost) in zip(*pair, strict=True)]
+                    for pair in zip(loss, probed, strict=True)
+                ]
+            )
+            choices = _Choices(order, [[wishes for wishes, _, _ in own] for own in probed])
+            if found := self._checked(choices, self._last_that_passes(choices)):
+                yield found
+
+    def _last_that_passes(self, choices: "_Choices") -> int:
+        last = (
+            bisect_left(range(len(choices.noises)), True, 1, key=lambda at: not self._passes("search", choices[at])) - 1
+        )
+        further = sorted({choices.shifted(last, each) for each in _BEYOND_DB} - {last}, reverse=True)
+        return next((at for at in further if self._passes("search", choices[at])), last)
+
+    def _checked(self, choices: "_Choices", at: int) -> Found | None:
+        """The batches that were held out only say when to stop retreating. They never choose between layers."""
+        retreat = _FIRST_RETREAT_DB
+        while not (found := self.found(choices[at])) and at:
+            at, retreat = min(choices.shifted(at, -retreat), at - 1), retreat * 1.5
+        return found
+
+    def found(self, wishes: Wishes) -> Found | None:
+        if not (_key(wishes) and self._passes("search", wishes) and self._passes("check", wishes)):
+            return None
+        score, size = self._run("check", wishes)
+        return Found(wishes, size, score)
+
+
+class _Choices:
+    """The points of a frontier, as wishes."""
+
+    def __init__(self, order: Frontier, wishes: Sequence[Sequence[Wishes]]) -> None:
+        self.noises, self._picks, self._wishes = order.noises, order.picks, wishes
+
+    def __getitem__(self, at: int) -> Wishes:
+        picked = (own[pick] for own, pick in zip(self._wishes, self._picks[at].tolist(), strict=True))
+        return {name: scheme for each in picked for name, scheme in each.items()}
+
+    def shifted(self, at: int, db: float) -> int:
+        """The last point whose noise is at most so much above this one's."""
+        return max(int(self.noises.searchsorted(self.noises[at] * 10 ** (db / 10), "right")) - 1, 0)
+
+
+def _first_of_each_method(scorer: Scorer, numbers: list[int]) -> list[int]:
+    by_method = defaultdict[str, list[int]](list)
+    for number in numbers:
+        by_method[scorer.batches.calls[number].method].append(number)
+    return sorted(number for own in by_method.values() for number in own[:_PROBED_BATCHES])
+
+
+def fastest(found: Sequence[Found], original: float, times: Sequence[float]) -> int | None:
+    """The smallest of those that are as fast as any. None if none is faster than the original beyond noise."""
+    if min(times) > original * (1 - _TIME_NOISE):
+        return None
+    return min(
+        (at for at, time in enumerate(times) if time <= min(times) * (1 + _TIME_NOISE)), key=lambda at: found[at].size
+    )
