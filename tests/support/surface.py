@@ -11,6 +11,7 @@ import lowerlens as ll
 from common import sample
 from lowerlens import lessons
 from lowerlens.cli import main
+from precisions import example_sensitivity, example_tuning
 
 # The classes that a user calls. Every other one is made by `load`, by a core or by a comparison.
 CONSTRUCTORS = ("ll.etdump.Writer", "ll.History", "ll.migraphx.AllocationModel")
@@ -38,6 +39,7 @@ def frame_owners():
     ]
     models += [ll.review(*sides), ll.diff(program, program), ll.History(ll.collect([], tempfile.mkdtemp()).name)]
     models.append(ll.accuracy(ll.sample("sound"), ll.sample("faulty")))
+    models += [ll.pte.quantize(ll.sample("bert.pte")), example_tuning(), example_sensitivity()]
     rewrites = {
         "pte": ll.pte.deduplicate(program),
         "migraphx": ll.migraphx.replace_allocate(sample("migraphx_if.txt")),

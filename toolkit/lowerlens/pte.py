@@ -20,11 +20,15 @@ from lowerlens.formats.executorch.rewrites.weight_files import join_weights, spl
 
 # The commands ask it, and may not import the family themselves.
 from lowerlens.formats.executorch.runtime.runners import runner_at_hand as runner_at_hand
+from lowerlens.models.precision import Quantization, Sensitivity, Tuning
 
 __all__ = [
     "Bundle",
     "DataFile",
     "Program",
+    "Quantization",
+    "Sensitivity",
+    "Tuning",
     "deduplicate",
     "expose",
     "extract_delegate_segments",

@@ -52,15 +52,15 @@ class Editor:
         self.edits += [(pass_name, method, edit) for edit in graph.edits]
         graph.edits = []
 
-    def finish(self, replans: bool = True, deduplicates: bool = True) -> None:
-        """Make `after`. A method with no edit keeps its tables."""
-        changed = {method for _, method, _ in self.edits}
+    def finish(self, replans: bool = True, deduplicates: bool = True, writes_all: bool = False) -> None:
+        """Make `after`. A method with no edit keeps its tables, unless it `writes_all`."""
+        changed = set(self.graphs) if writes_all else {method for _, method, _ in self.edits}
         for method, graph in self.graphs.items():
             if method in changed:
                 graph.settle()
                 tree = self.trees[method]
                 self.written[method] = write_method(tree, graph.steps, graph.inputs, graph.outputs, self.stored)
-        if self.edits:
+        if changed:
             self.stored.finish()
         self.after = assemble(self.draft, self._context())
         if replans:

@@ -81,9 +81,11 @@ class Quantizer:
         self.bare = Program(PteContents(contents_of(self.joined).source, context=Context()))
 
     def trial(self, wishes: Wishes) -> Program:
+        """Writing a method again changes its size a little, so all are written, and the sizes of trials compare."""
+        weights = [each.weights for each in self.layers if each.weights]
         with collector_paused():
             editor = self._edited(Editor(self.bare), choose(self.layers, wishes))
-            editor.finish(replans=False, deduplicates=bool(editor.edits))
+            editor.finish(replans=False, deduplicates=len(set(weights)) < len(weights), writes_all=True)
         return editor.after
 
     def _edited(self, editor: Editor, choices: Sequence[Choice]) -> Editor:

@@ -96,7 +96,6 @@ class Search:
         self._batches = {"search": used, "check": held_out, "probe": _first_of_each_method(scorer, used)}
         self._trials: list[tuple[Wishes, TuningTrial]] = []
         self._scores: dict[object, tuple[Score, int]] = {}
-        self._size = file_size(quantizer.bare)
 
     def trials(self, chosen: Wishes) -> list[TuningTrial]:
         return [trial._replace(chosen=_key(wishes) == _key(chosen)) for wishes, trial in self._trials]
@@ -145,7 +144,7 @@ class Search:
         self, options: Sequence[Sequence[Option]], shares: Mapping[tuple[object, ...], float] | None
     ) -> Iterator[Found]:
         """The cheapest that passes, by the order of noise and by that of the metric. `shares` makes time the cost."""
-        probed, ideal = list[list[tuple[Wishes, Score, float]]](), self._run("probe", {})[0]
+        probed, (ideal, whole) = list[list[tuple[Wishes, Score, float]]](), self._run("probe", {})
         for own in options:
             probed.append([({}, ideal, 0.0)])
             for option in own:
@@ -154,7 +153,7 @@ class Search:
                     continue
                 score, size = self._run("probe", option.wishes, option.label)
                 # Among equally fast choices, the smaller wins.
-                cost = (size - self._size) / self._size
+                cost = size / whole - 1
                 if "int8_weights" in option.wishes.values():
                     cost *= 1 - _SLOW_SCHEME_SHARE / 3
                 if score.noise < math.inf:

@@ -24,7 +24,7 @@ from lowerlens.formats.executorch.runtime.signatures import slots_of
 from lowerlens.formats.executorch.runtime.turns import Recorder
 from lowerlens.formats.loader import load
 from lowerlens.models.logged import Elements
-from lowerlens.wire.atomic_file import save_source
+from lowerlens.wire.source import Extent
 
 # For a runner that records: the processes of each program, and the runs of each.
 _TURNS, _RUNS = 3, 10
@@ -76,8 +76,11 @@ class Bench:
         assert self._server
         folder = self._new_folder("programs")
         write_calls(calls, self._build, result.parent)
-        sources = (contents_of(each).source for each in programs)
-        paths = [save_source(each, folder / f"{at}.pte", False, False) for at, each in enumerate(sources)]
+        paths = [folder / f"{number}.pte" for number in range(len(programs))]
+        for path, source in zip(paths, (contents_of(each).source for each in programs), strict=True):
+            # A safe save would wait for the disk, and this file is gone in a second.
+            with path.open("wb") as file:
+                file.writelines(Extent(source, 0, source.size).chunks())
         words = [paths[0], "", result.parent] if task == runtime_script.OUTPUTS else [result.parent, *paths]
         ending = self._server.ask([task, *map(str, words)], self._limit_s)
         shutil.rmtree(folder)
