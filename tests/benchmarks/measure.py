@@ -202,7 +202,7 @@ def plain_layers(path):
 def named_layers(path):
     ll = lowerlens("bert.pte")
     yield
-    weights = ll.load(path, weights=path.replace(".pte", ".safetensors")).layers().weights
+    weights = ll.load(path, weights=path.replace(".pte", ".safetensors"), alone=True).layers().weights
     yield int(weights.query("module_from == 'checkpoint'").drop_duplicates("weight")["size_bytes"].sum())
 
 

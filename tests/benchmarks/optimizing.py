@@ -44,7 +44,7 @@ def rows(given, folder):
     rewrite = ll.pte.optimize(path, exact=path == given, python=peer)
     saved, seconds = rewrite.after.save(folder / "fast.pte"), time.process_time() - start
     cost = f"{seconds:.1f} s, {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000:.0f} MB"
-    build = builds.open_build(path, "baseline")
+    [build] = builds.open_builds({"baseline": path})
     slots = {name: signatures.slots_of(build, name) for name in signatures.chosen_methods([build], None)}
     planned = calls.plan_calls([build], slots, {}, 2, None, False)
     # A language model's last call is a step.

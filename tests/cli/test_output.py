@@ -59,7 +59,7 @@ def test_no_failure_has_the_status_of_a_regression_or_prints_a_command(error, st
 
 def test_a_warning_prints_no_command(monkeypatch):
     program = ll.load(ll.sample("cond.pte"))
-    monkeypatch.setattr(options, "load", lambda path: warnings.warn("a\n::error::x", stacklevel=1) or program)
+    monkeypatch.setattr(options, "load", lambda path, **_: warnings.warn("a\n::error::x", stacklevel=1) or program)
     result = cli("info", "model.pte")
     assert ("error::x" in result.stderr, obeyed(result)) == (True, [])
 

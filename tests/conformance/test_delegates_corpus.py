@@ -153,7 +153,7 @@ def test_a_sound_program_has_no_finding_but_waste(path):
 
 @each_in_corpus("delegates/*_external.pte")
 def test_data_that_was_not_given_is_a_finding(path):
-    findings = ll.load(path).findings
+    findings = ll.load(path, alone=True).findings
     assert [code for code in findings["code"] if code != "costly_padding"] == ["external_data_missing"]
 
 

@@ -33,7 +33,7 @@ def opened(path):
     companions = {"program": wanted["program"], "debug_buffer": (wanted["debug_buffer"] or {}).get("file")}
     paths = {key: path.parent / name for key, name in companions.items() if name}
     wanted["bytes"] = paths["debug_buffer"].read_bytes() if "debug_buffer" in paths else b""
-    return ll.load(path, **paths), wanted
+    return ll.load(path, alone=True, **paths), wanted
 
 
 def delegate_id(event):
@@ -183,7 +183,7 @@ def test_nested_timers_log_the_inner_event_first_as_the_runtime_does(path):
 
 @each_in_corpus("executorch/etdump/dtypes_half_damaged.etdp")
 def test_the_trace_that_the_runtime_damaged_says_so(path):
-    findings = ll.load(path).findings
+    findings = ll.load(path, alone=True).findings
     assert "float16" in findings.set_index("code")["message"]["damaged_by_runtime"]
 
 

@@ -125,7 +125,7 @@ def test_flops_of_layers_equal_pytorchs_counter(path):
 )
 def test_a_checkpoint_names_the_weights_of_a_float_transformer(path):
     truth, files, _, _ = case(path)
-    layers = ll.load(files["pte"], weights=files["checkpoint"]).layers(methods_of(truth)[-1])
+    layers = ll.load(files["pte"], weights=files["checkpoint"], alone=True).layers(methods_of(truth)[-1])
     found = dict(rows(layers.modules, "module", "weight_bytes"))
     assert {module: found.get(module) for module in truth["parameter_bytes"]} == truth["parameter_bytes"]
     assert set(layers.operations["module_from"].dropna()) == {"checkpoint"}

@@ -47,7 +47,7 @@ def saved(program, folder):
 
 @each_program
 def test_segments_and_named_data_are_those_of_the_producer(path):
-    program, wanted = ll.load(path), expected(path)
+    program, wanted = ll.load(path, alone=True), expected(path)
     assert rows(program.segments, "offset_bytes", "size_bytes") == [
         (each["file_offset"], each["size"]) for each in wanted["segments"]
     ]
@@ -58,7 +58,7 @@ def test_segments_and_named_data_are_those_of_the_producer(path):
 
 @each_program
 def test_methods_are_those_of_the_producer(path):
-    program = ll.load(path)
+    program = ll.load(path, alone=True)
     assert program.methods["method"].tolist() == [each["name"] for each in expected(path)["methods"]]
     for wanted in expected(path)["methods"]:
         own = {
@@ -104,7 +104,7 @@ def uses_xnnpack(path):
 
 @each_in_corpus("executorch/*/*.pte", keep=uses_xnnpack)
 def test_xnnpack_graphs_and_their_weights_are_those_of_the_producer(path):
-    program = ll.load(path)
+    program = ll.load(path, alone=True)
     for method in expected(path)["methods"]:
         for number, wanted in enumerate(each["xnnpack"] for each in method["delegates"]):
             nodes, weights = (
@@ -120,7 +120,7 @@ def test_xnnpack_graphs_and_their_weights_are_those_of_the_producer(path):
 
 @each_program
 def test_constants_come_out_as_the_bytes_that_were_stored(path):
-    program = ll.load(path)
+    program = ll.load(path, alone=True)
     constants = program.tensors.query("storage == 'constant'").drop_duplicates("data_index").sort_values("data_index")
     arrays = [
         program.constant(method, value).transpose(order)
@@ -131,7 +131,7 @@ def test_constants_come_out_as_the_bytes_that_were_stored(path):
 
 @each_in_corpus("executorch/*/*.pte", "executorch/*/*.ptd", "executorch/*/*.bpte")
 def test_regions_tile_the_file(path):
-    regions = ll.load(path).layout().regions
+    regions = ll.load(path, alone=True).layout().regions
     ends = regions["size_bytes"].cumsum()
     assert regions["offset_bytes"].tolist() == [0, *ends[:-1]]
     assert ends.iloc[-1] == path.stat().st_size
@@ -144,7 +144,7 @@ def test_regions_tile_the_file(path):
 
 @each_in_corpus("executorch/*/*.ptd")
 def test_data_files_are_those_of_the_producer(path):
-    data, wanted = ll.load(path), expected(path)
+    data, wanted = ll.load(path, alone=True), expected(path)
     assert rows(data.segments, "offset_bytes", "size_bytes") == [
         (each["file_offset"], each["size"]) for each in wanted["segments"]
     ]
@@ -159,7 +159,7 @@ def test_data_files_are_those_of_the_producer(path):
 
 @each_in_corpus("executorch/*/*.bpte")
 def test_bundles_hold_their_program_and_cases(path, tmp_path):
-    bundle, wanted = ll.load(path), expected(path)
+    bundle, wanted = ll.load(path, alone=True), expected(path)
     assert sha256(saved(bundle.program, tmp_path)).hexdigest() == wanted["program_sha256"]
     values = [
         value
@@ -181,7 +181,7 @@ def test_bundles_hold_their_program_and_cases(path, tmp_path):
 
 @each_program
 def test_no_real_plan_raises_an_alarm(path):
-    program = ll.load(path)
+    program = ll.load(path, alone=True)
     assert plan_findings(program) == []
     assert "error" not in counts(program.findings["severity"])
 
@@ -193,13 +193,13 @@ def profiled(path):
 
 @each_in_corpus("executorch/pte/*.pte", keep=profiled)
 def test_peaks_agree_with_the_producers_profiler(path):
-    arenas, wanted = ll.load(path).memory().arenas, profiled(path)
+    arenas, wanted = ll.load(path, alone=True).memory().arenas, profiled(path)
     assert rows(arenas, "size_bytes", "peak_live_bytes") == [(wanted["arena_bytes"], wanted["peak_live_bytes"])]
 
 
 @each_in_corpus("executorch/pte/*.pte", keep=profiled)
 def test_a_plan_keeps_the_profilers_peak_in_minimallocs_half_open_intervals(path, tmp_path):
-    written = ll.load(path).memory().to_csv(tmp_path / "plan.csv")
+    written = ll.load(path, alone=True).memory().to_csv(tmp_path / "plan.csv")
     buffers, peak = rows(pd.read_csv(written), "lower", "upper", "size"), profiled(path)["peak_live_bytes"]
     assert max(sum(size for lower, upper, size in buffers if lower <= step < upper) for step, _, _ in buffers) == peak
     plan = ll.MemoryPlan.from_csv(written)
@@ -211,7 +211,7 @@ def test_a_plan_keeps_the_profilers_peak_in_minimallocs_half_open_intervals(path
 def test_extraction_gives_the_twin_that_the_producer_extracted(path, tmp_path):
     in_segments = path.with_name(path.name.replace("_inline", ""))
     after = ll.pte.extract_delegate_segments(
-        ll.load(path), expected(in_segments)["serializer_options"]["segment_alignment"]
+        ll.load(path, alone=True), expected(in_segments)["serializer_options"]["segment_alignment"]
     ).after
     assert segment_bytes(after, saved(after, tmp_path)) == segment_bytes(ll.load(in_segments), in_segments.read_bytes())
     assert rows(after.delegates, "location", "segment") == rows(ll.load(in_segments).delegates, "location", "segment")
@@ -245,7 +245,7 @@ def test_another_alignment_gives_the_segments_that_the_producer_laid_out(path, t
 
 @each_in_corpus("executorch/pte/toy_delegate_by_0_4_0.pte")
 def test_deduplication_shares_the_blobs_that_a_later_exporter_shares(path):
-    before, wanted = ll.load(path), expected(path.with_name("toy_delegate.pte"))
+    before, wanted = ll.load(path, alone=True), expected(path.with_name("toy_delegate.pte"))
     segments = ll.pte.deduplicate(before).after.segments
     assert len(segments) < len(before.segments)
     assert rows(segments.query("size_bytes > 0"), "stored_offset_bytes", "size_bytes") == [
@@ -258,10 +258,10 @@ def test_deduplication_shares_the_blobs_that_a_later_exporter_shares(path):
     "rewrite", ["extract_delegate_segments", "inline_delegate_segments", "deduplicate", "replan_memory"]
 )
 def test_a_rewrite_keeps_all_data_and_changes_nothing_the_second_time(path, rewrite, tmp_path):
-    once = saved(getattr(ll.pte, rewrite)(ll.load(path)).after, tmp_path)
+    once = saved(getattr(ll.pte, rewrite)(ll.load(path, alone=True)).after, tmp_path)
     # If the rewrite gave the same bytes back, both claims hold already.
     if once != path.read_bytes():
-        assert contents(ll.load(once)) == contents(ll.load(path))
+        assert contents(ll.load(once)) == contents(ll.load(path, alone=True))
         assert saved(getattr(ll.pte, rewrite)(ll.load(once)).after, tmp_path) == once
 
 
@@ -278,14 +278,14 @@ def test_a_named_weight_that_moves_into_the_constants_keeps_its_bytes_and_its_al
 def test_what_a_loop_reads_from_outside_lives_until_its_last_jump(path):
     [wanted] = expected(path)["methods"]
     [jump] = [step for step, name in enumerate(wanted["instructions"]) if name.startswith("jump_false")]
-    inputs = ll.load(path).memory().buffers.query("role == 'input'")
+    inputs = ll.load(path, alone=True).memory().buffers.query("role == 'input'")
     assert rows(inputs, "first_step", "last_step") == [(0, jump)] * len(wanted["inputs"])
 
 
 @each_in_corpus("executorch/pte/kv_cache.pte")
 def test_state_lives_through_the_whole_method(path):
     [wanted] = expected(path)["methods"]
-    state = ll.load(path).memory().buffers.query("role == 'state'")
+    state = ll.load(path, alone=True).memory().buffers.query("role == 'state'")
     assert rows(state, "size_bytes", "first_step", "last_step") == [
         (each["bytes"], 0, wanted["num_instructions"] - 1) for each in wanted["tensor_names"]
     ]
@@ -293,7 +293,7 @@ def test_state_lives_through_the_whole_method(path):
 
 @each_program
 def test_a_new_plan_is_sound_aligned_and_no_larger_than_the_exporters(path):
-    after = ll.pte.replan_memory(ll.load(path)).after
+    after = ll.pte.replan_memory(ll.load(path, alone=True)).after
     sizes = [size for method in expected(path)["methods"] for size in method["non_const_buffer_sizes"][1:]]
     assert plan_findings(after) == []
     assert (after.tensors["offset_bytes"].dropna() % 16 == 0).all()
@@ -302,7 +302,7 @@ def test_a_new_plan_is_sound_aligned_and_no_larger_than_the_exporters(path):
 
 @each_in_corpus("executorch/pte/cnn_portable_naive_plan.pte")
 def test_the_naive_plan_shrinks_to_the_exporters_best(path):
-    after = ll.pte.replan_memory(ll.load(path)).after
+    after = ll.pte.replan_memory(ll.load(path, alone=True)).after
     assert (
         after.arenas["size_bytes"].tolist()
         == expected(path.with_name("cnn_portable.pte"))["methods"][0]["non_const_buffer_sizes"][1:]

@@ -20,7 +20,7 @@ def test_every_case_comes_out_right(joined, disturbed):
         sides, left_out = [], case["candidate"]["disturbed_etdumps"] * disturbed
         for side, extra in ((case["baseline"], []), (case["candidate"], left_out)):
             program = ll.load(FOLDER / side["program"]) if joined else None
-            sides.append([ll.load(FOLDER / name, program=program) for name in side["etdumps"] + extra])
+            sides.append([ll.load(FOLDER / name, program=program, alone=True) for name in side["etdumps"] + extra])
         review = ll.review(*sides)
         found = rows(
             review.ops.query("verdict != 'unchanged'"), "verdict", "baseline_instruction", "candidate_instruction"

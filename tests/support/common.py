@@ -58,7 +58,8 @@ def path_of(name):
 
 @cache
 def sample(name, **companions):
-    return ll.load(path_of(name), **{key: path_of(value) for key, value in companions.items()})
+    """With the companions that are named, and no others."""
+    return ll.load(path_of(name), alone=True, **{key: path_of(value) for key, value in companions.items()})
 
 
 def models_of(artifact):

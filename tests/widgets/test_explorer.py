@@ -47,11 +47,17 @@ def test_an_upload_keeps_to_its_own_folder():
 
 def test_a_program_that_does_not_fit_is_named():
     trace, own, other = map(ll.sample, ("tagger.etdp", "tagger.pte", "mobilenet_portable.pte"))
-    [message] = ll.explore(trace, other)._messages.children
-    assert "tagger.etdp is not joined with mobilenet_portable.pte: " in message.value
-    assert str(trace.parent) not in message.value
-    assert "each of them fits" in ll.explore(trace, own, own)._messages.children[0].value
-    assert not ll.explore(trace, other, own)._messages.children
+
+    def messages(*files):
+        return [each.value for each in ll.explore(*files)._messages.children]
+
+    refusal, *joined = messages(trace, other)
+    assert "tagger.etdp is not joined with mobilenet_portable.pte: " in refusal
+    assert ["tagger.pte, which lies beside" in joined[0], "tagger.etrecord, which" in joined[1]] == [True, True]
+    assert str(trace.parent) not in refusal
+    assert "each of them fits" in messages(trace, own, own)[0]
+    [note] = messages(trace, other, own)
+    assert ">tagger.pte: It is joined with tagger.etrecord" in note
 
 
 def test_a_finding_has_a_button_for_its_rewrite_and_rewrites_follow_each_other(tmp_path):

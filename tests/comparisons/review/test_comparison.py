@@ -149,7 +149,7 @@ def test_a_review_to_share_names_no_folder(tmp_path):
     new = shutil.copytree(ll.sample("candidate"), tmp_path / "private_name/candidate")
     shutil.copyfile(ll.sample("cond.pte"), new / "mobilenet.pte")
     review = ll.review(ll.sample("baseline"), new)
-    assert "does not match" in review.to_json()
+    assert "mobilenet.pte lies beside it, but is not joined" in review.to_json()
     assert "private" not in review.to_json() + review.to_markdown()
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from lowerlens.base.arguments import check_type
 from lowerlens.base.bridge import Tabs, make_widget
 from lowerlens.base.errors import FormatError, LowerlensError, UsageError, about_file
-from lowerlens.base.findings import CUT_OFF, Finding, by_severity, findings_frame
+from lowerlens.base.findings import CUT_OFF, JOINING_CODES, Finding, by_severity, findings_frame
 from lowerlens.base.frames import HasFrames, frame
 from lowerlens.base.gc_pause import collector_paused
 from lowerlens.base.model import Model, with_artifact
@@ -89,6 +89,7 @@ class Artifact(HasFrames):
     kind: ClassVar[str]
     _title: ClassVar[str]
     _made_by: str | None = None
+    _is_rewritten = False
 
     def __init__(self, name: str, findings: Iterable[Finding] = ()) -> None:
         self.name = name
@@ -97,7 +98,7 @@ class Artifact(HasFrames):
     @frame
     def findings(self) -> pd.DataFrame:
         """What is wrong, wasteful or guessed, worst first."""
-        return findings_frame([*self._load_findings, *self._inspect()])
+        return findings_frame([*self._load_findings, *self._late_findings(), *self._inspect()])
 
     def summary(self) -> dict[str, str]:
         """Give a few facts for people to read. It reads no weights.
@@ -191,6 +192,10 @@ class Artifact(HasFrames):
     def _capabilities(self) -> Capabilities:
         return Capabilities()
 
+    def _late_findings(self) -> Iterable[Finding]:
+        """Those about a companion that is not read until it is needed."""
+        return ()
+
     def _inspect(self) -> Iterable[Finding]:
         """The findings that take real work, and so wait until they are asked for."""
         return ()
@@ -210,7 +215,7 @@ class Artifact(HasFrames):
             return with_artifact(model, self) if view == "layers" else model
 
     def _repr_rows(self) -> list[tuple[str, str]]:
-        worst = by_severity(self._load_findings)[:_FINDINGS_IN_REPR]
+        worst = by_severity([*self._load_findings, *self._late_findings()])[:_FINDINGS_IN_REPR]
         rows = [*self.summary().items(), ("frames", ", ".join(self.frames))]
         rows += [(finding.severity, finding.message) for finding in worst]
         return [(key, printable(value)) for key, value in rows]
@@ -254,6 +259,12 @@ def load_findings(artifact: Artifact) -> list[Finding]:
     return artifact._load_findings  # noqa: SLF001
 
 
+def joining_findings(artifact: Artifact) -> list[Finding]:
+    """What it was joined with unasked, and what it was not."""
+    known = [*artifact._load_findings, *artifact._late_findings()]  # noqa: SLF001
+    return [each for each in known if each.code in JOINING_CODES]
+
+
 def refuse_cut_off(artifact: Artifact) -> None:
     """What is left of such a file still loads, but a script or a budget must not take it for whole."""
     for finding in load_findings(artifact):
@@ -271,12 +282,26 @@ def with_origin(artifact: A, origin: str | None) -> A:
     return artifact
 
 
+def is_rewritten(artifact: Artifact) -> bool:
+    """It still has the name of the file that it was made from, but no longer that content."""
+    return artifact._is_rewritten  # noqa: SLF001
+
+
+def mark_rewritten(artifact: Artifact) -> None:
+    artifact._is_rewritten = True  # noqa: SLF001
+
+
 def title_of(artifact: Artifact) -> str:
     return artifact._title  # noqa: SLF001
 
 
 def label_of(artifact: Artifact) -> str:
     return encodable(PurePath(artifact.name).name)
+
+
+def named_message(artifact: Artifact, found: Finding) -> str:
+    """For a finding that is shown among those of other files."""
+    return found.message if found.message.startswith(label_of(artifact)) else f"{label_of(artifact)}: {found.message}"
 
 
 def memory_plans(artifact: Artifact, most: int | None = None) -> dict[str | None, MemoryPlan]:

@@ -72,8 +72,9 @@ def explore(*sources: Any) -> FileExplorer:
     """Open an explorer with every view of some files.
 
     Args:
-        *sources: Artifacts, or whatever `load` takes. A trace is joined with a program among them. With none, the
-            explorer offers the samples, a path, the server's folders, an upload and a box to paste into.
+        *sources: Artifacts, or whatever `load` takes. Each is joined with the others that fit it, and else with
+            those beside it. With none, the explorer offers the samples, a path, the server's folders, an upload and a
+            box to paste into.
 
     Returns:
         An ipywidget, whose `artifacts` lists what is open. `views`, `selection` and `selected` are as for the `show()`

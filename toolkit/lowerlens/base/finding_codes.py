@@ -45,9 +45,15 @@ SECTIONS: dict[str, dict[str, Code]] = {
     "Any file": {
         "cut_off": Code(_ERROR_OR_WARNING, _ALL, "The end of the file is missing, or the text is an excerpt."),
         "not_utf8": Code(_WARNING, _NONE, "Some names hold bytes that are not UTF-8."),
-        "not_joined": Code(_WARNING, _NONE, "Files that were opened together do not fit each other, or several fit."),
+        "joined": Code(_NOTE, _NONE, "A program, a record or a data file lies beside the file, fits it, and is used."),
+        "not_joined": Code(
+            _WARNING, _NONE, "A companion that lies beside the file or was opened with it does not fit, or several do."
+        ),
         "companion_refused": Code(
-            _ERROR_OR_WARNING, _NONE, "A program or a record beside a file is damaged or does not fit it."
+            _WARNING, _TIMES | _VALUES, "The program beside a trace is damaged or does not fit it."
+        ),
+        "from_inspector": Code(
+            _WARNING, _TIMES | _VALUES, "The trace came from an Inspector, which keeps only the last trip of a loop."
         ),
         "unreadable_line": Code(_ERROR_OR_WARNING, _ALL, "A line of a listing cannot be read, and is left out."),
         "lines_left_out": Code(_WARNING, _ALL, "Lines are missing from the middle of a listing."),

@@ -13,6 +13,7 @@ _SEVERITIES = ("error", "warning", "note")
 
 # The one code that every format shares: part of the file is not there.
 CUT_OFF = "cut_off"
+JOINED, NOT_JOINED, REFUSED = JOINING_CODES = "joined", "not_joined", "companion_refused"
 
 
 class Finding(NamedTuple):

@@ -2,17 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lowerlens.base.artifact import Artifact, View
+from lowerlens.base.findings import NOT_JOINED, Finding
 
 if TYPE_CHECKING:
     from lowerlens.models.rewrite import Rewrite
+    from lowerlens.wire.source import Source
     from lowerlens.wire.text import Content
+
+
+@dataclass(frozen=True)
+class Joining:
+    """How a companion is found where none is given. `formats/companions.py` has the rule."""
+
+    # How the names of those end that are looked for beside a file, the usual way first.
+    suffixes: tuple[str, ...] = ()
+    # The same for the files that it belongs to. One that is named after such a file is no other's.
+    owners: tuple[str, ...] = ()
+    # Whether the file, as it has been read so far, lacks it. By default it always does.
+    is_needed: Callable[[Artifact], bool] | None = None
+    # Where a file takes many: the keys that it lacks and this one holds. Raises a `MismatchError` for none.
+    supplies: Callable[[Artifact, Artifact], Set[str]] | None = None
+    # `read` is given the `Candidates`, and chooses among them only once the companion is needed.
+    is_deferred: bool = False
+    refused_as: str = NOT_JOINED
+
+
+class Live(NamedTuple):
+    """An object of a producer, as the file that it would write."""
+
+    source: Source
+    # The options of `load` that it holds itself, each as `read` takes it or as a live object.
+    options: Mapping[str, Any] = MappingProxyType({})
+    findings: Sequence[Finding] = ()
 
 
 @dataclass(frozen=True)
@@ -29,10 +58,7 @@ class Option:
     kinds: tuple[str, ...] = ()
     # It takes a list too, and `read` is always given a tuple.
     many: bool = False
-    # Where a review looks for a file's companion, the likeliest first.
-    beside: Callable[[Path], Iterable[Path]] | None = None
-    # The companion adds names, and changes no figure.
-    only_names: bool = False
+    joining: Joining = Joining()
 
 
 @dataclass(frozen=True)
@@ -92,8 +118,8 @@ class Format:
     # For a file that people try in its place, what to say after the file's name; for any other None.
     near_miss: Callable[[Content], str | None] | None = None
     folder: Folder | None = None
-    # For a live object of the producer, its bytes and a name for them; for anything else None.
-    serialize: Callable[[object], tuple[bytes, str] | None] | None = None
+    # For a live object of the producer, what it would write; for anything else None.
+    serialize: Callable[[object], Live | None] | None = None
     # By the kind of artifact that they take.
     rewrites: Mapping[str, tuple[RewriteAction, ...]] = field(default_factory=dict)
     # The module whose `run_both` runs the two sides of a rewrite on the real runtime.

@@ -7,7 +7,16 @@ from typing import Any
 import click
 import pandas as pd
 
-from lowerlens.base.artifact import BY_PART, Artifact, capabilities_of, model_of, refuse_cut_off, title_of
+from lowerlens.base.artifact import (
+    BY_PART,
+    Artifact,
+    capabilities_of,
+    joining_findings,
+    model_of,
+    named_message,
+    refuse_cut_off,
+    title_of,
+)
 from lowerlens.base.errors import LowerlensError, UsageError
 from lowerlens.base.findings import Finding
 from lowerlens.base.frames import rows_of
@@ -15,6 +24,7 @@ from lowerlens.base.private_paths import shared_json
 from lowerlens.base.units import listed
 from lowerlens.cli import options, tables
 from lowerlens.cli.output import complain, say, say_document
+from lowerlens.formats.loader import load_together
 from lowerlens.wire.atomic_file import save_bytes
 from lowerlens.wire.cells import plain_rows
 
@@ -128,9 +138,10 @@ def _find_frame(artifact: Artifact, name: str, part: str | None) -> pd.DataFrame
 @options.companions
 def report(files: tuple[str, ...], output: str, overwrite: bool, **companions: Any) -> None:
     """Write every view of each file as one page that needs no kernel and no network."""
-    from lowerlens.formats.companions import load_together
     from lowerlens_widgets.shell.export import save_report
 
-    is_plain = not options.given(companions)
-    artifacts = load_together(files) if is_plain else [options.open_file(path, **companions) for path in files]
+    artifacts = load_together(map(options.source_of, files), **options.given(companions))
+    for artifact in artifacts:
+        for each in joining_findings(artifact):
+            say(named_message(artifact, each))
     say(f"Wrote {save_report(artifacts, output, overwrite)}")

@@ -10,7 +10,7 @@ import click
 from lowerlens.base.arguments import as_path
 from lowerlens.base.bundled_files import bundled_folder
 from lowerlens.base.errors import FileError
-from lowerlens.formats.companions import load_together
+from lowerlens.formats.loader import load_together
 from lowerlens.wire.atomic_file import all_or_none, save_bytes
 
 _TOUR = "tour.ipynb"

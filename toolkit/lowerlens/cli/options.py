@@ -45,12 +45,14 @@ def companions(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in reversed(OPTIONS.values()):
         if option.metavar:
             command = _flag(option)(command)
-    return command
+    return click.option("--alone", is_flag=True, help="Join no file that merely lies beside it.")(command)
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """Those of `companions` that the command line has."""
-    return {name: value for name, value in options.items() if value not in ((), OPTIONS[name].default)}
+    return {
+        name: value for name, value in options.items() if name == "alone" or value not in ((), OPTIONS[name].default)
+    }
 
 
 def limit_options() -> list[click.Option]:
@@ -74,9 +76,12 @@ def _set_limit(name: str, context: click.Context, _option: click.Parameter, text
         sys.setrecursionlimit(max(sys.getrecursionlimit(), min(_CALLS_PER_LEVEL * limits.depth, _MOST_CALLS)))
 
 
-def open_file(path: str, **options: Any) -> Any:
+def source_of(path: str) -> Any:
     """A dash is standard input."""
     if path == "-" and sys.stdin is None:
         raise FileError("Standard input is closed.")
-    source = sys.stdin.buffer if path == "-" else Path(path)
-    return load(source, **given(options))
+    return sys.stdin.buffer if path == "-" else Path(path)
+
+
+def open_file(path: str, **options: Any) -> Any:
+    return load(source_of(path), **given(options))

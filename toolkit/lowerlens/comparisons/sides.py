@@ -6,7 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from lowerlens.base.arguments import as_path
-from lowerlens.base.artifact import Artifact
+from lowerlens.base.artifact import Artifact, is_rewritten
 from lowerlens.base.findings import finding
 from lowerlens.base.units import listed
 from lowerlens.comparisons.gate import Evidence, Ledger
@@ -18,6 +18,8 @@ SIDES = ("baseline", "candidate")
 
 def file_identity(artifact: Artifact) -> Hashable:
     """The same for one file under any name or link. Content from memory is only ever itself."""
+    if is_rewritten(artifact):
+        return id(artifact)
     try:
         found = os.stat(artifact.name)  # noqa: PTH116 - a label need not be a valid path
     except (OSError, ValueError):

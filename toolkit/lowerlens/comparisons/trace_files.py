@@ -12,8 +12,7 @@ from lowerlens.base.artifact import Artifact, capabilities_of
 from lowerlens.base.errors import FileError, ForeignError, LimitError, LowerlensError, UsageError, about_file
 from lowerlens.base.finding_codes import Gate
 from lowerlens.base.findings import Finding, as_evidence, finding
-from lowerlens.formats.companions import Joined, Neighbours
-from lowerlens.formats.loader import load
+from lowerlens.formats.loader import Opener, load
 from lowerlens.formats.table import FORMATS, format_of
 from lowerlens.models.profile.model import Profile
 from lowerlens.wire.compression import compression_of, decompress_start, unpacked
@@ -141,21 +140,20 @@ class TraceOpener:
     """Opens traces, each joined with the companions beside it that fit."""
 
     def __init__(self, ns_per_tick: float | None = None) -> None:
-        self.neighbours = Neighbours({} if ns_per_tick is None else {"ns_per_tick": ns_per_tick})
+        self._opener = Opener(shared={"ns_per_tick": ns_per_tick})
+        self.companions = self._opener.neighbours.tried
 
-    def open(self, path: Path, is_named: bool) -> Joined | None:
+    def open(self, path: Path, is_named: bool) -> Artifact | None:
         """None for a file that merely lies among traces. One that may be a damaged trace is an error."""
         if not is_named and is_stray(path):
             return None
         try:
-            artifact = load(path)
+            artifact = self._opener.open(path, "path")
         except (ForeignError, LimitError) as error:
             if is_named or looks_like_a_trace(path) or (isinstance(error, LimitError) and _starts_as_timed_text(path)):
                 raise
             return None
-        if capabilities_of(artifact).profile is None:
-            return Joined(artifact, []) if is_named else None
-        return self.neighbours.join(path, artifact)
+        return artifact if is_named or capabilities_of(artifact).profile else None
 
 
 def _has_suffix(path: Path, suffixes: Iterable[str]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import pandas as pd
 
 from lowerlens.base.arguments import PathLike
-from lowerlens.base.artifact import Artifact, label_of, origin_of, with_origin
+from lowerlens.base.artifact import Artifact, label_of, mark_rewritten, origin_of, with_origin
 from lowerlens.base.bridge import verify_rewrite
 from lowerlens.base.findings import Finding, findings_frame
 from lowerlens.base.frames import Lazy, columns_of, frame
@@ -74,6 +74,8 @@ class Rewrite(Model, Generic[A]):
         self._listing = None if listing is None else Lazy(listing)
         self._relocations, self._findings, self.is_exact = relocations, findings, is_exact
         self._changes_graph = changes_graph
+        if after is not before:
+            mark_rewritten(after)
         with_origin(after, recipe.whole_call and f"{recipe.whole_call}.after")
 
     @frame

@@ -17,11 +17,11 @@ import ipywidgets
 import pandas as pd
 import traitlets
 
-from lowerlens.base.artifact import Artifact, label_of, load_findings
+from lowerlens.base.artifact import Artifact, joining_findings, label_of, named_message
 from lowerlens.base.bundled_files import sample, samples
 from lowerlens.base.errors import ArgumentTypeError, FileError, LowerlensError, UsageError
 from lowerlens.base.units import printable
-from lowerlens.formats.companions import NOT_JOINED, load_together
+from lowerlens.formats.loader import load_together
 from lowerlens_widgets.shell.static_image import display_with_image
 from lowerlens_widgets.shell.tabs import LinkedViews, message_widget, open_scene
 from lowerlens_widgets.shell.view import Answering, View, close_children
@@ -144,8 +144,10 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
             return
         self._close_files()
         self.artifacts = artifacts
-        unjoined = (each for artifact in artifacts for each in load_findings(artifact) if each.code == NOT_JOINED)
-        self._messages.children = [message_widget(each.message) for each in unjoined]
+        # A trace repeats what is said of its program, which may be open too.
+        said = {named_message(file, each): each.severity for file in artifacts for each in joining_findings(file)}
+        said = {text: severity for text, severity in said.items() if text.partition(": ")[2] not in said}
+        self._messages.children = [message_widget(text, is_note=severity == "note") for text, severity in said.items()]
         self._picker.options = [(printable(label_of(each)), at) for at, each in enumerate(artifacts)]
         self._picker.layout.display = None if len(artifacts) > 1 else "none"
         self._picker.value = 0

@@ -77,9 +77,9 @@ def standalone_view(model: Model) -> View:
     return _ViewWithRewrites(replace(scene, rewrites=rewrites), artifact) if rewrites else View(scene)
 
 
-def message_widget(text: str) -> Any:
+def message_widget(text: str, is_note: bool = False) -> Any:
     """A plain sentence. The two classes keep MathJax away from dollar signs."""
-    style = "border-left:3px solid #cc3311;padding:4px 10px;line-height:1.5"
+    style = f"border-left:3px solid {'#4e8fd0' if is_note else '#cc3311'};padding:4px 10px;line-height:1.5"
     return ipywidgets.HTML(
         f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(printable(text))}</div>'
     )

@@ -38,7 +38,7 @@ ONE_OF_EACH = [
 
 
 def golden(name):
-    return ll.load(GOLDEN / f"delegates/{name}.pte")
+    return ll.load(GOLDEN / f"delegates/{name}.pte", alone=True)
 
 
 def messages(program, code):

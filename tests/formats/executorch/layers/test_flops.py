@@ -29,7 +29,7 @@ from lowerlens.models.shapes import Shape
 
 
 def golden(name):
-    return ll.load(GOLDEN / f"delegates/{name}.pte")
+    return ll.load(GOLDEN / f"delegates/{name}.pte", alone=True)
 
 
 def unknown_ops(program):

@@ -80,7 +80,7 @@ def test_a_checkpoint_of_other_values_names_nothing_and_says_so(tmp_path):
     rounded = {
         name: each.astype(ml_dtypes.bfloat16) for name, each in read_tensors(MODELS / "bert.safetensors").items()
     }
-    layers = ll.load(MODELS / "bert_xnnpack.pte", weights=write_tensors(tmp_path / "w", rounded)).layers()
+    layers = ll.load(MODELS / "bert_xnnpack.pte", weights=write_tensors(tmp_path / "w", rounded), alone=True).layers()
     assert "checkpoint" not in set(layers.weights["module_from"])
     assert "not in the checkpoint" in " ".join(layers.findings["message"])
 
@@ -97,7 +97,7 @@ def test_a_pickled_or_cut_checkpoint_is_refused(tmp_path):
 
 
 def test_with_neither_names_come_from_the_data_file_or_from_repeats():
-    external = ll.load(MODELS / "resnet_external.pte", data=MODELS / "resnet_external.ptd").layers()
+    external = ll.load(MODELS / "resnet_external.pte", data=MODELS / "resnet_external.ptd", alone=True).layers()
     assert rows(external.weights.query("name == 'model.classifier.1.weight'").head(1), "module", "module_from") == [
         ("model.classifier.1", "name")
     ]
@@ -145,7 +145,7 @@ def test_an_alignment_that_fails_says_so_and_keeps_the_time():
     writer.block("Execute")
     writer.log_delegate("Softmax (NC, F32) #1", 1000, 4000, instruction=0)
     writer.log_profile("DELEGATE_CALL", 0, 5000, instruction=0)
-    trace = ll.load(writer.to_bytes(), program=MODELS / "resnet_xnnpack.pte")
+    trace = ll.load(writer.to_bytes(), program=MODELS / "resnet_xnnpack.pte", alone=True)
     assert rows(trace.findings, "severity", "code") == [("warning", "events_unaligned")]
     assert rows(trace.layers().operations.dropna(subset="time_ns"), "op", "time_ns") == [
         ("XnnpackBackend (unexplained)", 5000)

@@ -80,7 +80,7 @@ def test_weights_that_are_split_again_keep_their_names():
 
 def test_joining_needs_the_right_data_file():
     with pytest.raises(UsageError, match=r"\.ptd file, which was not given"):
-        ll.pte.join_weights(ll.load(ll.sample("mlp_external.pte")))
+        ll.pte.join_weights(ll.load(ll.sample("mlp_external.pte"), alone=True))
     with pytest.raises(MismatchError, match="does not fit"):
         ll.pte.join_weights(ll.load(ll.sample("mlp_external.pte"), data=GOLDEN / "models/resnet_external.ptd"))
 

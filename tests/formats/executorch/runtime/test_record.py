@@ -156,7 +156,7 @@ def test_a_data_file_is_found_or_given_and_never_guessed(tmp_path):
     shutil.copy(data, tmp_path / "weights.ptd")
     assert "weights.ptd" in copied(alone)
     shutil.copy(data, tmp_path / "tuned.ptd")
-    with pytest.raises(ll.LowerlensError, match=r"could be those of tuned\.ptd, weights\.ptd"):
+    with pytest.raises(ll.LowerlensError, match=r"not joined with any of tuned\.ptd, weights\.ptd"):
         copied(alone)
     assert copied([alone, tmp_path / "tuned.ptd"]) == ["model.1.etdp", "model.pte", "tuned.ptd"]
 

@@ -14,14 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowerlens.base.arguments import as_array, as_path
-from lowerlens.base.artifact import Artifact, capabilities_of, label_of
+from lowerlens.base.artifact import Artifact, capabilities_of, joining_findings, label_of
 from lowerlens.base.errors import FormatError, MismatchError, UsageError, about_file
 from lowerlens.base.finding_codes import Gate
 from lowerlens.base.findings import as_evidence, finding
 from lowerlens.base.units import counted, encodable, listed
 from lowerlens.comparisons.gate import Evidence, Ledger
-from lowerlens.formats.companions import Neighbours
-from lowerlens.formats.loader import as_artifact
+from lowerlens.formats.loader import as_artifact, load
 from lowerlens.models.logged import Elements, LoggedRun
 from lowerlens.wire.compression import unpacked
 from lowerlens.wire.npz import Npz, is_npz
@@ -111,16 +110,15 @@ def open_traces(given: Any, side: str) -> list[Artifact]:
 
 
 def _is_trace(path: Path, side: str) -> bool:
-    return _buffer_beside(path) is not None and capabilities_of(as_artifact(path, side)).logged is not None
+    return _buffer_beside(path) is not None and capabilities_of(load(path, alone=True)).logged is not None
 
 
 def _open_trace(path: Path, side: str) -> Artifact:
     """Joined with the program, the record and the debug buffer beside it."""
-    options = {"debug_buffer": buffer} if (buffer := _buffer_beside(path)) else {}
-    joined = Neighbours(options).join(path, as_artifact(path, side))
-    if joined.findings:
-        raise MismatchError(f"{path}: {joined.findings[0].message}")
-    return joined.artifact
+    trace = as_artifact(path, side, debug_buffer=_buffer_beside(path))
+    if refused := [each for each in joining_findings(trace) if each.severity != "note" and each.place != "data"]:
+        raise MismatchError(f"{path}: {refused[0].message}")
+    return trace
 
 
 class Execution(NamedTuple):

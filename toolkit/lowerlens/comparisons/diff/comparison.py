@@ -1,13 +1,11 @@
 """What changed between two artifacts of one kind, with no timing needed."""
 
-import os
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from lowerlens.base.arguments import as_path
 from lowerlens.base.artifact import Artifact, label_of, refuse_cut_off
 from lowerlens.base.errors import UsageError
 from lowerlens.base.findings import Finding, findings_frame
@@ -40,7 +38,6 @@ from lowerlens.comparisons.diff.changes import (
 from lowerlens.comparisons.gate import Evidence, Ledger, is_proven
 from lowerlens.comparisons.marks import mark_diff
 from lowerlens.comparisons.reports import ComparisonResult, Report, with_place
-from lowerlens.formats.companions import Neighbours
 from lowerlens.formats.loader import as_artifact
 from lowerlens.formats.table import format_of
 from lowerlens.models.layers.folding import Folding
@@ -55,7 +52,7 @@ def diff(a: Any, b: Any, *, budgets: Mapping[str, str] | None = None) -> "Diff":
     """Compare two files of one kind, with no timing needed.
 
     Args:
-        a: The old artifact, or whatever `load` takes. A path is joined with the ETRecord beside it.
+        a: The old artifact, or whatever `load` takes.
         b: The new one.
         budgets: How far `"size"`, `"memory"` and `"footprint"` may grow, each as a share or an amount: `"1%"`,
             `"64 KiB"`.
@@ -68,7 +65,7 @@ def diff(a: Any, b: Any, *, budgets: Mapping[str, str] | None = None) -> "Diff":
         LowerlensError: A file cannot be read.
     """
     check_budget_forms(budgets)
-    before, after = _with_names(a, "a"), _with_names(b, "b")
+    before, after = as_artifact(a, "a"), as_artifact(b, "b")
     for side in (before, after) if budgets else ():
         refuse_cut_off(side)
     if format_of(before) is not format_of(after):
@@ -79,14 +76,6 @@ def diff(a: Any, b: Any, *, budgets: Mapping[str, str] | None = None) -> "Diff":
     if budgets:
         size_evidence(ledger, before, after)
     return Diff(before, after, frame_of(Budget, checked.values()), ledger)
-
-
-def _with_names(given: Any, argument: str) -> Artifact:
-    artifact = as_artifact(given, argument)
-    # A file's text is too long for Path.
-    if isinstance(given, str | os.PathLike) and os.path.isfile(os.path.expanduser(given)):  # noqa: PTH111, PTH113
-        return Neighbours({}).join(as_path(given), artifact, names_only=True).artifact
-    return artifact
 
 
 class Diff(ComparisonResult):

@@ -238,11 +238,10 @@ def _reduce(path: Path, is_named: bool, ns_per_tick: float | None, allowed: Limi
     try:
         if (joined := TraceOpener(ns_per_tick).open(path, is_named)) is None:
             return None
-        profile = profile_of(joined.artifact)
+        profile = profile_of(joined)
         recorded = path.stat().st_mtime_ns
     except (LowerlensError, OSError) as error:
         return printable(str(error))
-    findings = [*joined.findings, *own_findings(profile)]
-    if fault := next((each for each in findings if each.severity == "error"), None):
+    if fault := next((each for each in own_findings(profile) if each.severity == "error"), None):
         return printable(f"{path}: {fault.message}")
     return dataset.profile_rows(profile).assign(recorded_ns=recorded, ns_per_tick=ns_per_tick or 1)

@@ -47,7 +47,6 @@ from lowerlens.comparisons.verdicts import (
     overall,
     paired_phases,
 )
-from lowerlens.formats.companions import Joined
 from lowerlens.formats.loader import as_artifact
 from lowerlens.models.profile.model import Profile
 
@@ -149,12 +148,10 @@ def open_side(given: Any, side: str, ns_per_tick: float | None, keeps_programs: 
 
     sessions: list[Path] = []
 
-    def add(joined: Joined) -> None:
-        artifact = joined.artifact
+    def add(artifact: Artifact) -> None:
         opened.profiles.append(profile_of(artifact))
         opened.names.append(encodable(artifact.name))
         opened.kinds.add(artifact.kind)
-        opened.findings += joined.findings
         if keeps_programs:
             program = capabilities_of(artifact).program
             opened.by_program.setdefault(program and file_identity(program), artifact)
@@ -174,13 +171,11 @@ def open_side(given: Any, side: str, ns_per_tick: float | None, keeps_programs: 
             passed_over += _subfolders(as_path(item))
             opened.folders += [as_path(item)] if as_path(item).is_dir() else []
         else:
-            add(Joined(as_artifact(item, side, ns_per_tick=ns_per_tick), []))
+            add(as_artifact(item, side, ns_per_tick=ns_per_tick))
     if not opened.profiles:
         where = f" in {given}" if isinstance(given, str | os.PathLike) else ""
         raise UsageError(f"The {side} has no traces{where}. {HOW_TO_GET_TIMES}, one per process.")
-    opened.findings += _passed_over(
-        [each for each in passed_over if each not in opener.neighbours.tried], opened.names, side
-    )
+    opened.findings += _passed_over([each for each in passed_over if each not in opener.companions], opened.names, side)
     return opened
 
 

@@ -1,12 +1,14 @@
 """ExecuTorch's four formats, as the table knows them."""
 
 import re
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from lowerlens.base.arguments import as_count
 from lowerlens.base.artifact import Artifact
-from lowerlens.base.format import Format, Option, RewriteAction
+from lowerlens.base.candidates import Candidates
+from lowerlens.base.findings import REFUSED
+from lowerlens.base.format import Format, Joining, Live, Option, RewriteAction
 from lowerlens.wire.compression import zip_members
 from lowerlens.wire.source import Input, open_source
 from lowerlens.wire.text import Content
@@ -33,7 +35,10 @@ def _read_program(
     from lowerlens.formats.executorch.pte.program import Program, contents_of
 
     attached = tuple(map(named_weights_of, data))
-    context = Context(etrecord, _checkpoint(weights), None if tokens is None else as_count(tokens, "tokens"))
+    context = Context(None, _checkpoint(weights), None if tokens is None else as_count(tokens, "tokens"))
+    context = (
+        context._replace(records=etrecord) if isinstance(etrecord, Candidates) else context._replace(record=etrecord)
+    )
     if content.starts(rb"....ET"):
         program = Program(PteContents(content.source, attached, context=context))
     else:
@@ -73,15 +78,32 @@ def _near_miss(content: Content) -> str | None:
     return None
 
 
-def _programs_beside(trace: Path) -> list[Path]:
-    """Two builds can run the same ops on other shapes, so a trace that fits proves little: the name has to say."""
-    programs = sorted(trace.parent.glob("*.pte"), key=lambda each: -len(each.stem))
-    return [each for each in programs if trace.name.startswith(each.stem) or len(programs) == 1]
+def _lacks_data(program: Any) -> bool:
+    from lowerlens.formats.executorch.pte.program import contents_of
+
+    return bool(contents_of(program).lacking_keys)
 
 
-def _records_beside(path: Path) -> list[Path]:
-    records = sorted(path.parent.glob("*.etrecord*"), key=lambda each: -len(each.name))
-    return [each for each in records if path.name.startswith(each.name.partition(".etrecord")[0]) or len(records) == 1]
+def _supplied_keys(program: Any, data: Any) -> set[str]:
+    from lowerlens.formats.executorch.pte.datafile import named_weights_of
+    from lowerlens.formats.executorch.pte.program import contents_of
+
+    return contents_of(program).keys_from(named_weights_of(data))
+
+
+def _lacks_record(trace: Any) -> bool:
+    from lowerlens.formats.executorch.pte.program import contents_of
+
+    return trace.program is None or contents_of(trace.program).context.record is None
+
+
+def _live(given: object) -> Live | None:
+    """Only one of torch's or ExecuTorch's own objects, or one derived from them, is worth a closer look."""
+    if not any(str(each.__module__).partition(".")[0] in ("torch", "executorch") for each in type(given).__mro__):
+        return None
+    from lowerlens.formats.executorch.live.objects import serialize
+
+    return serialize(given)
 
 
 def _names(text: str) -> str | list[str]:
@@ -92,17 +114,19 @@ def _counts(text: str) -> int | list[int]:
     return [int(each) for each in text.split(",")] if "," in text else int(text)
 
 
+_PROGRAMS = ".pte", ".bpte"
 _RECORD = Option(
     "etrecord",
     "The ETRecord that gives the modules and source lines of a .pte or an ETDump.",
     "FILE",
     kinds=("etrecord",),
-    beside=_records_beside,
-    only_names=True,
+    # ExecuTorch's tutorials call a record etrecord.bin.
+    joining=Joining((".etrecord", "etrecord.bin"), owners=_PROGRAMS, is_needed=_lacks_record),
 )
 _WEIGHTS = Option(
     "weights",
-    "A safetensors checkpoint that names the weights of a .pte: a file, its shards, their index or their folder.",
+    "What names the weights of a .pte: a safetensors file, its shards, their index or their folder; in Python also "
+    "a module or a state dict.",
     "FILE",
     many=True,
 )
@@ -121,13 +145,22 @@ PROGRAM = Format(
     _read_program,
     models=("layers", "layout", "memory", "schedule"),
     options=(
-        Option("data", "The .ptd files that a .pte refers to.", "FILE", kinds=("ptd",), many=True),
-        _RECORD,
+        Option(
+            "data",
+            "The .ptd files that a .pte refers to.",
+            "FILE",
+            kinds=("ptd",),
+            many=True,
+            joining=Joining((".ptd",), is_needed=_lacks_data, supplies=_supplied_keys),
+        ),
+        # A record can be larger than its program, and sizes, memory and kernels do not need it.
+        replace(_RECORD, joining=replace(_RECORD.joining, is_deferred=True)),
         _WEIGHTS,
         _TOKENS,
     ),
     magic=rb"....(?:ET|BP)[0-9]{2}",
-    suffixes=(".pte", ".bpte"),
+    suffixes=_PROGRAMS,
+    serialize=_live,
     near_miss=_near_miss,
     runs_in="lowerlens.formats.executorch.runtime.outputs",
     rewrites={
@@ -156,7 +189,13 @@ TRACE = Format(
     _read_trace,
     models=("layers", "timeline", "schedule", "memory", "layout"),
     options=(
-        Option("program", "The .pte that an ETDump ran.", "FILE", kinds=("pte", "bpte"), beside=_programs_beside),
+        Option(
+            "program",
+            "The .pte that an ETDump ran.",
+            "FILE",
+            kinds=("pte", "bpte"),
+            joining=Joining(_PROGRAMS, refused_as=REFUSED),
+        ),
         Option("debug_buffer", "The file with the tensors that an ETDump logged.", "FILE"),
         _RECORD,
         Option(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from lowerlens.base.artifact import Artifact
-from lowerlens.base.format import Folder, Format, Option
+from lowerlens.base.format import Folder, Format, Live, Option
 from lowerlens.formats.xla.oom.messages import error_text, has_report, without_report
 from lowerlens.formats.xla.profile.folders import (
     other_sessions,
@@ -15,7 +15,7 @@ from lowerlens.formats.xla.profile.folders import (
     session_folders,
 )
 from lowerlens.wire.logs import clean_log
-from lowerlens.wire.source import open_source
+from lowerlens.wire.source import MemorySource, open_source
 from lowerlens.wire.text import Content
 
 HOW_TO_GET_THUNKS = (
@@ -148,10 +148,14 @@ class _Compiled(Protocol):
     def runtime_executable(self) -> Any: ...
 
 
-def _serialize(given: object) -> tuple[bytes, str] | None:
+def _serialize(given: object) -> Live | None:
     if not isinstance(given, _Compiled):
         return None
-    return bytes(given.runtime_executable().serialize()), "<jax.stages.Compiled>"
+    return Live(MemorySource(bytes(given.runtime_executable().serialize()), "<jax.stages.Compiled>"))
+
+
+def _serialize_error(given: object) -> Live | None:
+    return Live(MemorySource(*text)) if (text := error_text(given)) else None
 
 
 THUNKS = Format(
@@ -177,7 +181,7 @@ OUT_OF_MEMORY = Format(
     lambda content: has_report(content.text),
     _read_report,
     near_miss=lambda content: without_report(content.text),
-    serialize=error_text,
+    serialize=_serialize_error,
 )
 PROFILE = Format(
     "a JAX profile",

@@ -18,6 +18,7 @@ from lowerlens.base.artifact import (
     capabilities_of,
     check_part,
     choose,
+    joining_findings,
     label_of,
     origin_of,
     with_layers,
@@ -113,6 +114,11 @@ class Trace(Artifact):
             self._match = match_methods(contents_of(program), self._run_times, run_count, named, self._marks)
             self._model_map = model_map_of(program).with_names(etrecord, checkpoint)
             self._record = self._model_map.context.record
+            findings += (
+                each._replace(message=f"{label_of(program)}: {each.message}")
+                for each in joining_findings(program)
+                if etrecord is None or each.place != "etrecord"
+            )
             findings += self._ties.findings if (self._kinds == k.BACKEND).any() else []
         elif etrecord is not None:
             self._match = match_record(etrecord, self._run_times.sites, profile.run, run_count)

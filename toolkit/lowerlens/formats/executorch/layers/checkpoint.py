@@ -1,4 +1,4 @@
-"""Name a program's weights from safetensors files, by their values. Nothing is mapped, and nothing is unpickled."""
+"""Name a program's weights from a checkpoint, by their values. Nothing is mapped, and nothing is unpickled."""
 
 import os
 import re
@@ -13,6 +13,7 @@ from msgspec import Struct
 from lowerlens.base.arguments import as_path
 from lowerlens.base.errors import FileError, FormatError, UsageError, about_file
 from lowerlens.formats.executorch.dtypes import element_bytes, numpy_dtype
+from lowerlens.formats.executorch.live.state import holds_state, state_tensors
 from lowerlens.wire.safetensors import is_safetensors, read_safetensors
 from lowerlens.wire.source import Extent, Source, open_source
 from lowerlens.wire.text import decode_text, is_text, parse_json, typed
@@ -42,8 +43,15 @@ class _ShardIndex(Struct):
 
 
 def read_checkpoint(given: Iterable[Any]) -> dict[str, CheckpointTensor]:
-    """Each is a safetensors file, the index of its shards, or the folder that holds them. Only headers are read."""
-    return {name: values for each in given for source in _shards(each) for name, values in _tensors(source)}
+    """Each is a module, a state dict, a safetensors file, the index of its shards, or their folder."""
+    tensors: dict[str, CheckpointTensor] = {}
+    for each in given:
+        if holds_state(each):
+            held = state_tensors(each)
+            tensors |= {name: CheckpointTensor(dtype, extent) for name, dtype, extent in held if is_comparable(dtype)}
+        else:
+            tensors |= (pair for source in _shards(each) for pair in _tensors(source))
+    return tensors
 
 
 def _shards(given: Any) -> list[Source]:

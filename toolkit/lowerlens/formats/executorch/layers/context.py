@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from lowerlens.base.candidates import Candidates
 from lowerlens.formats.executorch.etrecord.record import Record
 from lowerlens.formats.executorch.layers.checkpoint import CheckpointTensor
 
@@ -16,6 +17,8 @@ class Context(NamedTuple):
     is_renumbered: bool = False
     # A rewrite moved its weights, so it needs no .ptd but the one attached, if any, and `save` writes that.
     owns_data: bool = False
+    # In place of `record`, those to choose from once it is needed.
+    records: Candidates | None = None
 
     def with_record_saved(self) -> "Context":
         """For a rewrite that keeps the numbers, but whose result should not be parted from its record."""

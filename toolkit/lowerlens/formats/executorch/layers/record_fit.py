@@ -1,15 +1,17 @@
 """Whether an ETRecord is that of a program. Nothing ties the two together but the ops themselves."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from lowerlens.base.errors import MismatchError
 from lowerlens.base.units import listed
 from lowerlens.formats.executorch.etrecord.graph import RecordGraph
 from lowerlens.formats.executorch.etrecord.record import Record, RecordInstruction, graphs_of, instructions_of
-from lowerlens.formats.executorch.pte.contents import PteContents
 from lowerlens.formats.executorch.pte.method import Method
 from lowerlens.models.profile.op_names import is_same_work
+
+if TYPE_CHECKING:
+    from lowerlens.formats.executorch.pte.contents import PteContents
 
 ADVICE = "Pass the record that was written with this program."
 # Passes may rename a kernel, so doubtful disagreements refuse a record only on more than this share of the calls.
@@ -46,7 +48,7 @@ def disagreement(instruction: int, kernel: str | None, known: Mapping[int, Recor
     return Disagreement(f"has {listed(found.targets)} there", False)
 
 
-def check_record(record: Record, program: PteContents) -> None:
+def check_record(record: Record, program: "PteContents") -> None:
     known = instructions_of(record)
     if not known:
         raise MismatchError(f"cannot be named from {record.name}, which maps no instructions to nodes.")
@@ -79,7 +81,7 @@ def _problem(method: Method, known: Mapping[int, RecordInstruction]) -> str | No
 
 
 def _foreign_node(
-    program: PteContents, method: Method, known: Mapping[int, RecordInstruction], record: RecordGraph | None
+    program: "PteContents", method: Method, known: Mapping[int, RecordInstruction], record: RecordGraph | None
 ) -> str | None:
     """Two wholly delegated models have the same one instruction, and differ only inside it.
 

@@ -43,7 +43,7 @@ def limit_context(program: Any, tokens: int) -> Rewrite[Program]:
     """Shorten the caches of ExecuTorch's Llama, which saves RAM. Results within the new length keep every bit.
 
     Args:
-        program: A .pte from `load`, a rewrite of one, or a path.
+        program: A .pte, in any form that `load` takes.
         tokens: How many positions are left, for the prompt and the answer together.
 
     Returns:

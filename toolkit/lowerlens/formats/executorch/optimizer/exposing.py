@@ -42,7 +42,7 @@ def expose(program: Any, modules: str | Sequence[str] | None = None) -> Rewrite[
     The result is for finding faults. It needs more memory than the original, and its times are not the original's.
 
     Args:
-        program: A .pte from `load`, a rewrite of one, or a path.
+        program: A .pte, in any form that `load` takes.
         modules: Patterns of the modules whose tensors are wanted, such as `*.layer.3`. By default all are, up to 1 GiB
             for each method, the results of linear layers and convolutions first.
 

@@ -73,7 +73,7 @@ def optimize(
     """Make a program faster, from the file alone. What is not understood stays as it is.
 
     Args:
-        program: A .pte from `load`, a rewrite of one, or a path. For a path, the .ptd and .etrecord beside it are used.
+        program: A .pte, in any form that `load` takes.
         exact: Keep every bit of every output. With False, portable kernels also move into XNNPACK, whose last bits
             differ.
         passes: The passes to run, of dead_work, copies, permutes, conversions, repeats, constant_work,

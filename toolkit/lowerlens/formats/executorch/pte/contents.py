@@ -7,12 +7,15 @@ from typing import Any
 import pandas as pd
 from numpy.typing import NDArray
 
-from lowerlens.base.artifact import choose
-from lowerlens.base.errors import FormatError, UsageError
+from lowerlens.base.artifact import Artifact, choose
+from lowerlens.base.errors import FormatError, MismatchError, UsageError
 from lowerlens.base.findings import Finding
 from lowerlens.base.frames import frame_of
+from lowerlens.base.units import format_tensor
 from lowerlens.formats.executorch.dtypes import to_array
+from lowerlens.formats.executorch.etrecord.record import Record
 from lowerlens.formats.executorch.layers.context import Context
+from lowerlens.formats.executorch.layers.record_fit import check_record
 from lowerlens.formats.executorch.pte import checks
 from lowerlens.formats.executorch.pte.container import Container, StoredTensor, stored_tensors
 from lowerlens.formats.executorch.pte.datafile import NamedEntry, NamedWeights
@@ -38,13 +41,34 @@ class PteContents:
         context: Context | None = None,
     ) -> None:
         self.source, self.data, self._other_claims = source, tuple(data), other_claims
-        self.context = context or Context()
+        self._context, self._record_findings = context or Context(), list[Finding]()
         self.container = container = Container(Extent(source, 0, source.size) if within is None else within)
         self.load_findings = [
             *checks.container_findings(container.segments, container.file, container.unknown),
             *checks.segment_index_findings(container.roles, len(container.segments)),
         ]
         self._flows: dict[str, Dataflow] = {}
+
+    @property
+    def awaits_record(self) -> bool:
+        return self._context.records is not None
+
+    @property
+    def context(self) -> Context:
+        """Asking for it reads the record that lies beside the program."""
+        if (records := self._context.records) is not None:
+            chosen, self._record_findings = records.choose(self._fitting_record)
+            self._context = self._context._replace(record=chosen[1] if chosen else None, records=None)
+        return self._context
+
+    def record_findings(self) -> list[Finding]:
+        _ = self.context
+        return self._record_findings
+
+    def _fitting_record(self, record: Artifact) -> Record:
+        assert isinstance(record, Record)
+        check_record(record, self)
+        return record
 
     @cached_property
     def running_methods(self) -> list[Method]:
@@ -130,6 +154,26 @@ class PteContents:
         tensors = (tensor for method in self.container.methods.values() for tensor in method.tensors_by_value.values())
         external = {tensor.name or "": tensor.size_bytes for tensor in tensors if tensor.storage == "external"}
         return self.payloads.named_sizes() | external
+
+    @cached_property
+    def lacking_keys(self) -> dict[str, int | None]:
+        held = {key for key, _ in self.container.named_data} | {each.key for data in self.data for each in data.entries}
+        return {key: size for key, size in self.wanted_keys().items() if key not in held}
+
+    def keys_from(self, data: NamedWeights) -> set[str]:
+        """Those that it lacks and a file holds. A weight of a kernel has a name that other models have too."""
+        tensors = (tensor for method in self.container.methods.values() for tensor in method.tensors_by_value.values())
+        external = {tensor.name: tensor for tensor in tensors if tensor.storage == "external"}
+        if not (entries := [entry for entry in data.entries if entry.key in self.lacking_keys]):
+            raise MismatchError("it holds none of the weights that the program lacks.")
+        for entry in entries:
+            tensor, size = external.get(entry.key), self.lacking_keys[entry.key] or 0
+            if tensor and entry.dtype and (entry.dtype, tuple(entry.dims or ())) != (tensor.dtype, tuple(tensor.dims)):
+                held, wanted = format_tensor(entry.dtype, entry.dims or ()), format_tensor(tensor.dtype, tensor.dims)
+                raise MismatchError(f"its {entry.key} is {held}, but the program needs {wanted}.")
+            if entry.extent is not None and entry.extent.size < size:
+                raise MismatchError(f"its {entry.key} has {entry.extent.size:,} bytes, but the program needs {size:,}.")
+        return {entry.key for entry in entries}
 
     def outside_bytes(self) -> int | None:
         """Of the data that it needs from .ptd files. None if only a file that was not given could tell."""

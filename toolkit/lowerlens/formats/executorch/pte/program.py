@@ -1,7 +1,7 @@
 """The artifact for a .pte file."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +45,12 @@ class Program(Artifact):
     def __init__(self, contents: PteContents) -> None:
         super().__init__(contents.source.name, contents.load_findings)
         self._contents, self._container = contents, contents.container
-        self._model_map = ModelMap(contents, contents.context)
+        if not contents.awaits_record:
+            _ = self._model_map  # It refuses a record that does not fit.
+
+    @cached_property
+    def _model_map(self) -> ModelMap:
+        return ModelMap(self._contents, self._contents.context)
 
     @frame
     def methods(self) -> pd.DataFrame:
@@ -346,7 +351,7 @@ class Program(Artifact):
             "schedule": self._schedule,
         }
         return Capabilities(
-            with_layers(models, self._layers, self._model_map.knows_modules),
+            with_layers(models, self._layers, contents.awaits_record or self._model_map.knows_modules),
             [method.name for method in contents.running_methods],
             lambda: self._model_map.operations,
             outside_bytes=contents.outside_bytes,
@@ -376,6 +381,9 @@ class Program(Artifact):
         title, control = f"{label_of(self)}: {method.name}", contents.control(method)
         schedule = method_schedule(title, method, flow, control, graphs, delegates, recipe)
         return attach(schedule, layers=partial(self.layers, method.name))
+
+    def _late_findings(self) -> Iterable[Finding]:
+        return self._contents.record_findings()
 
     def _inspect(self) -> Iterable[Finding]:
         yield from self._contents.findings()

@@ -39,7 +39,7 @@ def quantize(
     """Store the weights of a program's linear layers, convolutions and embeddings in fewer bits, from the file alone.
 
     Args:
-        program: A .pte from `load`, a rewrite of one, or a path. Its record gives the names of its modules.
+        program: A .pte, in any form that `load` takes. Its record gives the names of its modules.
         scheme: `int8`, `int8_weights`, `int4` or `float16`, or a dict from patterns of modules to one of those or None.
             Where several patterns match a layer, the one that matches the fewest layers decides.
         keep: Patterns of modules that stay in float32, such as `"*.output.dense"`.

@@ -35,7 +35,7 @@ def sensitivity(
     """Measure on the real runtime what each layer's quantization costs the outputs, and what it saves.
 
     Args:
-        program: A .pte from `load`, a rewrite of one, or a path.
+        program: A .pte, in any form that `load` takes.
         inputs: A list of batches, each as `record` takes its inputs, or arrays that hold one batch after another. By
             default eight are seeded.
         scheme: What all other layers get: `int8`, `int8_weights`, `int4` or `float16`.

@@ -49,7 +49,7 @@ def tune(
     A third of the batches is held out of the search, and the floor is checked on those too.
 
     Args:
-        program: A .pte from `load`, a rewrite of one, or a path.
+        program: A .pte, in any form that `load` takes.
         inputs: Two or more batches, as for `sensitivity`. By default twelve are seeded.
         min_sqnr_db: The least ratio that every output of every batch must have.
         metric: A name or a function, as for `sensitivity`.

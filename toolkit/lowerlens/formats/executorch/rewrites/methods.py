@@ -23,7 +23,7 @@ def keep_methods(program: Any, methods: str | Sequence[str], *, metadata: bool =
     """Drop every other method, with the weights, blobs and initial state that only those used.
 
     Args:
-        program: A .pte from `load`, a rewrite of one, or a path.
+        program: A .pte, in any form that `load` takes.
         methods: The names of the methods to keep.
         metadata: Also keep the methods that only return constants, such as `get_max_seq_len`, which runners ask for.
 

@@ -39,7 +39,7 @@ def extract_delegate_segments(
     """Move each delegate's blob into a segment, and lay the segments out at an alignment.
 
     Args:
-        program: A .pte from `load`, a rewrite of one, or a path.
+        program: A .pte, in any form that `load` takes.
         segment_alignment: A power of two. As in the exporter, it is for every segment. None keeps the alignment that
             the file seems to have, or is 128 for a file without segments.
         blobs_only: Apply `segment_alignment` to the delegates' blobs alone, and let the other segments keep theirs.
@@ -60,7 +60,7 @@ def inline_delegate_segments(program: Any) -> Rewrite[Program]:
     """Move each delegate's blob from its segment into the program's tables.
 
     Args:
-        program: A .pte from `load`, a rewrite of one, or a path.
+        program: A .pte, in any form that `load` takes.
 
     Returns:
         The rewrite, whose `after` can be saved.
@@ -78,7 +78,7 @@ def deduplicate(program: Any) -> Rewrite[Program]:
     A blob is never changed, so a weight that two different blobs hold stays in both.
 
     Args:
-        program: A .pte from `load`, a rewrite of one, or a path.
+        program: A .pte, in any form that `load` takes.
 
     Returns:
         The rewrite, whose `after` can be saved.

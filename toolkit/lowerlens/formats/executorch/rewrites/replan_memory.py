@@ -34,7 +34,7 @@ def replan_memory(program: Any) -> Rewrite[Program]:
     """Pack each method's tensors into smaller arenas, leaving in place whatever cannot be proved safe to move.
 
     Args:
-        program: A .pte from `load`, a rewrite of one, or a path.
+        program: A .pte, in any form that `load` takes.
 
     Returns:
         The rewrite. Its `changes` also say what was kept, and why.

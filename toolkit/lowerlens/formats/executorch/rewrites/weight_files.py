@@ -36,7 +36,7 @@ def split_weights(program: Any) -> Rewrite[Program]:
     """Move the weights of kernels and of XNNPACK into one .ptd, which is then saved beside the program.
 
     Args:
-        program: A .pte from `load`, a rewrite of one, or a path.
+        program: A .pte, in any form that `load` takes.
 
     Returns:
         The rewrite. `after.save("model.pte")` also writes model.ptd.

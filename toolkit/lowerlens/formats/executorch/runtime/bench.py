@@ -41,7 +41,7 @@ class Batches(NamedTuple):
 
 
 def _build(program: Program) -> Build:
-    return Build("program", program.name, "model", program, [], None, {})
+    return Build("program", program)
 
 
 def plan_batches(program: Program, inputs: Any, count: int) -> Batches:

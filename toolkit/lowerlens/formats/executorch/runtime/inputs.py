@@ -18,7 +18,7 @@ from lowerlens.formats.executorch.pte.method import Method
 from lowerlens.formats.executorch.pte.program import contents_of
 from lowerlens.formats.executorch.runtime.builds import Build
 from lowerlens.formats.executorch.runtime.signatures import ScalarSlot, Slot, TensorSlot, cast, slots_of
-from lowerlens.formats.loader import as_artifact, load
+from lowerlens.formats.loader import as_artifact
 from lowerlens.wire.npz import ADVICE, read_arrays, starts_as_numpy
 from lowerlens.wire.source import open_source
 
@@ -115,22 +115,20 @@ def _same_inputs(ours: list[InputName], theirs: list[InputName]) -> list[int]:
 
 
 def align_inputs(builds: Sequence[Build], methods: Sequence[str]) -> tuple[list[Build], dict[str, list[InputName]]]:
-    """The builds, with the candidate's inputs in the baseline's order; and the names that either side has for them."""
-    records = [load(build.record) if build.record else contents_of(build.program).context.record for build in builds]
-    orders, names = {}, {}
+    """The builds, each with its inputs in the order of the first; and the names that any of them has for those."""
+    orders, names = [dict[str, list[int]]() for _ in builds], {}
     for method in methods:
-        counts = {len(slots_of(build, method)) for build in builds}
-        ours, theirs = (
-            input_names(contents_of(build.program).method(method), record)
-            for build, record in zip(builds, records, strict=True)
-        )
-        if len(counts) == 1:  # Otherwise the sides are about to be refused.
-            orders[method] = _same_inputs(ours, theirs)
-            names[method] = [
+        if len({len(slots_of(build, method)) for build in builds}) > 1:
+            continue  # They are about to be refused.
+        ours, *others = (input_names(contents_of(build.program).method(method), build.record) for build in builds)
+        for order, theirs in zip(orders[1:], others, strict=True):
+            order[method] = _same_inputs(ours, theirs)
+            ours = [
                 InputName(one.path if _keys(one.path) else other.path, one.placeholder or other.placeholder)
-                for one, other in zip(ours, (theirs[at] for at in orders[method]), strict=True)
+                for one, other in zip(ours, (theirs[at] for at in order[method]), strict=True)
             ]
-    return [builds[0], builds[1]._replace(orders=orders)], names
+        names[method] = ours
+    return [build._replace(orders=order) for build, order in zip(builds, orders, strict=True)], names
 
 
 def arrange(given: list[Given], slots: list[Slot], names: list[InputName], method: str) -> list[Any]:

@@ -17,7 +17,7 @@ from lowerlens.formats.executorch.dtypes import numpy_dtype
 from lowerlens.formats.executorch.pte.program import Program, contents_of
 from lowerlens.formats.executorch.runtime import runtime_script
 from lowerlens.formats.executorch.runtime.batches import given_calls
-from lowerlens.formats.executorch.runtime.builds import SIDES, Build, copy_build, data_paths
+from lowerlens.formats.executorch.runtime.builds import SIDES, Build, copy_build, runnable
 from lowerlens.formats.executorch.runtime.calls import MethodCall, find_decoders, plan_calls, write_calls
 from lowerlens.formats.executorch.runtime.inputs import align_inputs
 from lowerlens.formats.executorch.runtime.runners import (
@@ -55,7 +55,7 @@ def run_both(
         [each.name for each in contents_of(after).running_methods],
     )
     with unwinding_on_signals(), tempfile.TemporaryDirectory() as name:
-        builds = [_build(program, side, Path(name)) for program, side in zip((before, after), SIDES, strict=True)]
+        builds = [runnable(program, side) for program, side in zip((before, after), SIDES, strict=True)]
         runner.check(builds)
         builds, names = align_inputs(builds, methods)
         slots = {method: shared_slots(builds, method) for method in methods}
@@ -84,7 +84,7 @@ def run_both(
 def constant_outputs(program: Program, runner: Runner) -> list[NDArray[Any]]:
     """Those of a program whose `forward` takes nothing."""
     with unwinding_on_signals(), tempfile.TemporaryDirectory() as name:
-        build = Build("constant work", program.name, "model", program, [], None, {})
+        build = Build("constant work", program)
         [result] = _run(checked_runner(runner), build, [[MethodCall("forward", [], 1)]], Path(name), _LIMIT_S)
     if isinstance(result, RunnerError):
         raise result
@@ -95,10 +95,6 @@ def checked_runner(runner: Runner) -> Runner:
     if "debug_buffer" not in runner.placeholders or not runner.takes_inputs:
         raise UsageError("To give outputs, command needs {debug_buffer}, and {inputs} or {input_files}.")
     return runner
-
-
-def _build(program: Program, side: str, folder: Path) -> Build:
-    return Build(side, program.name, "model", program, data_paths(program, folder / f"{side} data"), None, {})
 
 
 def _sessions(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lowerlens.base.errors import RunnerError
 from lowerlens.formats.executorch.pte.program import Program
 from lowerlens.formats.executorch.runtime import peak_script
-from lowerlens.formats.executorch.runtime.builds import Build, copy_build, data_paths
+from lowerlens.formats.executorch.runtime.builds import Build, copy_build, runnable
 from lowerlens.formats.executorch.runtime.calls import MethodCall, plan_calls, write_calls
 from lowerlens.formats.executorch.runtime.runners import Runner, last_output, run_process, unwinding_on_signals
 from lowerlens.formats.executorch.runtime.signatures import chosen_methods, slots_of
@@ -34,7 +34,7 @@ def measure_peak(
     with unwinding_on_signals(), tempfile.TemporaryDirectory() as name:
         folder, build = Path(name), subject
         if not isinstance(build, Build):
-            build = Build("program", build.name, "model", build, data_paths(build, folder / "data"), None, {})
+            build = runnable(build, "program")
         if calls is None:
             slots = {method: slots_of(build, method) for method in chosen_methods([build], None)}
             calls = plan_calls([build], slots, {}, 1, None, is_one_call=True)

@@ -9,7 +9,7 @@ from typing import Any
 from lowerlens.base.arguments import PathLike, as_integer, as_path, check_positive
 from lowerlens.base.errors import UsageError
 from lowerlens.base.progress import counting, with_progress, working
-from lowerlens.formats.executorch.runtime.builds import SIDES, open_build
+from lowerlens.formats.executorch.runtime.builds import SIDES, open_builds
 from lowerlens.formats.executorch.runtime.calls import first_calls, plan_calls
 from lowerlens.formats.executorch.runtime.folders import VALUE_FOLDERS, staging
 from lowerlens.formats.executorch.runtime.inputs import align_inputs, arrange, inputs_by_method
@@ -40,8 +40,8 @@ def record(
     """Run two ExecuTorch programs in turns, in fresh processes, and write a folder of traces for each.
 
     Args:
-        baseline: A .pte or .bpte, as a path or loaded; or a list of it with its .ptd files and its .etrecord. Those
-            are otherwise looked for beside it.
+        baseline: A .pte or .bpte, in any form that `load` takes; or a list of it with its .ptd files and its
+            .etrecord.
         candidate: The same for the other side.
         out: Where `baseline` and `candidate` are written. They appear once all processes have ended well.
         processes: How many processes run each side.
@@ -82,7 +82,7 @@ def record(
         raise UsageError("command has neither {inputs} nor {input_files}, so inputs= and tokens= would not reach it.")
     if values and "debug_buffer" not in runner.placeholders:
         raise UsageError("values= needs a command with {debug_buffer}, the file that the runner writes the tensors to.")
-    builds = [open_build(baseline, SIDES[0]), open_build(candidate, SIDES[1])]
+    builds = open_builds(dict(zip(SIDES, (baseline, candidate), strict=True)))
     runner.check(builds)
     methods = chosen_methods(builds, method)
     builds, names = align_inputs(builds, methods)

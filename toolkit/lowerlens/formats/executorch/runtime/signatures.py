@@ -88,14 +88,17 @@ def slots_of(build: Build, method: str) -> list[Slot]:
 
 
 def shared_slots(builds: Sequence[Build], method: str) -> list[Slot]:
-    """With the baseline's dtypes, and the largest shapes that both sides take."""
-    ours, theirs = (slots_of(build, method) for build in builds)
-    shared = [slot for slot in map(_shared, ours, theirs) if slot is not None]
-    if not len(shared) == len(ours) == len(theirs):
-        raise MismatchError(
-            f"The sides cannot run {method!r} on equal inputs: the baseline takes ({listed(ours, 12)}), and the "
-            f"candidate ({listed(theirs, 12)}). Export both for the same inputs."
-        )
+    """With the first build's dtypes, and the largest shapes that all builds take."""
+    shared = slots_of(builds[0], method)
+    for build in builds[1:]:
+        ours, theirs = shared, slots_of(build, method)
+        shared = [slot for slot in map(_shared, ours, theirs) if slot is not None]
+        if not len(shared) == len(ours) == len(theirs):
+            earlier = f"the {builds[0].side} takes" if build is builds[1] else "those before it take"
+            raise MismatchError(
+                f"The sides cannot run {method!r} on equal inputs: {earlier} ({listed(ours, 12)}), and the "
+                f"{build.side} ({listed(theirs, 12)}). Export them for the same inputs."
+            )
     return shared
 
 
