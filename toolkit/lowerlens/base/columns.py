@@ -173,6 +173,7 @@ SECTIONS: dict[str, dict[str, Column]] = {
         "stored_offset_bytes": Column("int64", "The offset as the file stores it, from the start of the segments."),
         "missing_bytes": Column("int64", "How much of it lies past the end of the file."),
         "alignment_bytes": Column("Int64", "What its offset must be a multiple of."),
+        "ram_bytes": Column("Int64", "The RAM that it needs. For an op or a module, its share of its method's."),
         "weight_bytes": Column("Int64", "The size of its weights."),
         "scratch_bytes": Column("Int64", "The workspace that it needs."),
         "scratch_is_exact": Column("boolean", "Whether `scratch_bytes` is exact."),
@@ -316,6 +317,7 @@ SECTIONS: dict[str, dict[str, Column]] = {
             "Whether `flops` leaves out operations whose FLOPs are not known, and so is the least that it can be.",
         ),
         "is_weights_partial": Column("bool", "The same for `weight_bytes` and `parameter_count`."),
+        "is_ram_partial": Column("bool", "Its `ram_bytes` leaves out something whose size is not known."),
     },
     "Comparisons": {
         "side": Column("str", "`baseline` or `candidate`."),

@@ -124,6 +124,8 @@ SECTIONS: dict[str, dict[str, Code]] = {
         "cross_attention_recomputed": Code(
             _NOTE_OR_WARNING, _NONE, "A decoder makes the keys and values of the encoder's output at every step."
         ),
+        "ram_for_bounds": Code(_NOTE_OR_WARNING, _NONE, "Most of a method's RAM is sized for its dynamic bounds."),
+        "weights_packed_again": Code(_NOTE_OR_WARNING, _NONE, "XNNPACK packs a weight again for each of its uses."),
         "bound_below_declared": Code(_NOTE_OR_WARNING, _NONE, "An input's bound is below what the record declares."),
     },
     "MIGraphX": {

@@ -23,7 +23,7 @@ from lowerlens.models.layers.unknowns import PARTIAL
 from lowerlens_widgets.shell.palette import NEUTRAL, by_part
 from lowerlens_widgets.shell.scene import Scene
 
-MEASURE_NAMES = {"time_ns": "Time", "weight_bytes": "Bytes", "flops": "FLOPs"}
+MEASURE_NAMES = {"time_ns": "Time", "weight_bytes": "Bytes", "flops": "FLOPs", "ram_bytes": "RAM"}
 # A smaller share of the time, left over in a delegate's calls, is not worth a sentence.
 _LEAST_LEFT_OVER = 0.1
 # The words of `module_from` that "their" does not suit, or that are a guess.
@@ -59,6 +59,11 @@ def _measure_note(layers: Layers, measure: str) -> str:
     if measure == "flops":
         bound = " ≤ marks what comes from the upper bound of a dynamic size." if operations["is_bound"].any() else ""
         return f"FLOPs of matrix products, convolutions and attention, at two for each multiply-add.{bound}"
+    if measure == "ram_bytes":
+        return (
+            "Estimated RAM after loading, without the weight cache. An arena or a workspace is charged to the "
+            "operations whose results fill it at its fullest."
+        )
     weights = layers.weights
     is_shared = len(weights.drop_duplicates(["weight", "module"])) > weights["weight"].nunique()
     shared = " One that modules share counts in each of them, and once in their parent." if is_shared else ""
@@ -180,7 +185,7 @@ def layers_scene(layers: Layers) -> Scene:
         | {"node": node_of, "folded": modules["module"].map(folding_of(layers).folded).astype("str")},
         "operations": placed(operations)
         | _columns(operations, "op", "backend", "origin", "detail", "source", "instruction", "node", "moved_bytes")
-        | _columns(operations, "time_ns", "flops", "is_bound", "gflop_per_s", "gb_per_s")
+        | _columns(operations, "time_ns", "flops", "ram_bytes", "is_ram_partial", "is_bound", "gflop_per_s", "gb_per_s")
         | {"lacksWeights": operations["weight_bytes"].isna()},
         "weights": placed(weights)
         | {

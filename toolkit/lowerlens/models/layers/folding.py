@@ -17,11 +17,13 @@ from lowerlens.models.layers.equal_layers import Module, folds_among
 from lowerlens.models.layers.tree import ModulePath, ModuleTree, Rollup, common_path, path_of, separator_in, totals
 from lowerlens.models.layers.unknowns import PARTIAL
 
-AMOUNTS = ("time_ns", "weight_bytes", "flops")
+AMOUNTS = ("time_ns", "weight_bytes", "flops", "ram_bytes")
 # XLA numbers its ops, as in `fusion.3`, which would make every layer unlike the others.
 _SERIAL = re.compile(r"\.[0-9]+$")
 # What the rule for equal layers reads of the frames of `Layers`.
-_OPERATIONS = declared("module op weight_bytes flops time_ns moved_bytes is_bound gflop_per_s gb_per_s")
+_OPERATIONS = declared(
+    "module op weight_bytes flops time_ns moved_bytes is_bound gflop_per_s gb_per_s ram_bytes is_ram_partial"
+)
 _WEIGHTS = declared("module weight size_bytes dims parameter_count")
 
 
@@ -58,7 +60,9 @@ class Folding:
         tree = ModuleTree(modules, separator or separator_in(modules))
         weighted = operations[operations["weight_bytes"].fillna(0) > 0]
         weights = weighted.assign(weight=np.arange(len(weighted)), size_bytes=weighted["weight_bytes"])
-        known = operations.filter(["module", "op", "flops", "weight_bytes"]).assign(is_bound=False)
+        known = operations.filter(["module", "op", "flops", "weight_bytes"]).assign(
+            is_bound=False, is_ram_partial=False
+        )
         return cls(tree, make_frame(_OPERATIONS, known), make_frame(_WEIGHTS, weights))
 
     @cached_property

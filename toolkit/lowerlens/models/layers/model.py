@@ -53,6 +53,9 @@ class LayerOperation(NamedTuple):
     detail: str | None = None
     # In a training step: forward, backward or recompute.
     stage: str | None = None
+    # Its share of the RAM that its method holds.
+    ram_bytes: int | None = None
+    is_ram_partial: bool = False
 
 
 class WeightUse(NamedTuple):
@@ -76,13 +79,14 @@ OPERATIONS = columns_of(LayerOperation) | _RATES
 WEIGHTS = columns_of(WeightUse)
 MODULES = declared(
     "module parent_module weight_bytes parameter_count flops time_ns moved_bytes is_bound is_flops_partial "
-    "is_weights_partial operations gflop_per_s gb_per_s"
+    "is_weights_partial operations gflop_per_s gb_per_s ram_bytes is_ram_partial"
 )
 # What a module can be measured by, in the order in which a view prefers them.
 MEASURES: dict[str, Callable[[float], str]] = {
     "time_ns": format_ns,
     "weight_bytes": format_bytes,
     "flops": format_flops,
+    "ram_bytes": format_bytes,
 }
 
 
@@ -194,7 +198,7 @@ class Layers(Model):
         """Draw the view as a static picture.
 
         Args:
-            measure: `time_ns`, `weight_bytes` or `flops`. By default the first of these that the files tell.
+            measure: `time_ns`, `weight_bytes`, `flops` or `ram_bytes`. By default the first that the files tell.
 
         Returns:
             A matplotlib figure.
@@ -240,6 +244,7 @@ def headline_of(layers: Layers, measure: str) -> str:
         "time_ns": f"the {amount} that its ops take",
         "weight_bytes": f"its {amount} of weights{_parameters(root)}",
         "flops": f"its {'up to ' if root['is_bound'] else ''}{amount}",
+        "ram_bytes": f"the {amount} of RAM that it holds",
     }[measure]
     share = f"{format_share(leader[measure], root[measure])} of "
     if leader["kind"] == "unowned":
@@ -261,6 +266,11 @@ def _parameters(root: "pd.Series[Any]") -> str:
 def _partial_headline(layers: Layers, measure: str, root: "pd.Series[Any]", leader: "pd.Series[Any]") -> str:
     """A share of a part would read as one of the whole, so there is none."""
     text, unknown = MEASURES[measure], len(unknown_operations(_summed(layers), measure))
+    if measure == "ram_bytes":
+        lead = f"At least {text(root[measure])} of RAM, without what the files do not tell"
+        return (
+            lead if leader["kind"] == "unowned" else f"{lead}; {text(leader[measure])} of that is in {_where(leader)}"
+        )
     lead = f"At least {text(root[measure])}"
     lead += " of weights" if measure == "weight_bytes" else " at its largest shapes" if root["is_bound"] else ""
     lead += f", without {counted(unknown, 'operation')}" if unknown else ", without some weights"

@@ -123,8 +123,9 @@ def totals(operations: pd.DataFrame, of_operations: Rollup, weights: pd.DataFram
     marks = {
         "is_bound": operations["is_bound"],
         **{name: operations[name].isna() for name in ("flops", "weight_bytes")},
+        "ram_bytes": operations["ram_bytes"].isna() | operations["is_ram_partial"],
     }
-    amounts = operations[["flops", "time_ns", "moved_bytes"]].assign(
+    amounts = operations[["flops", "time_ns", "moved_bytes", "ram_bytes"]].assign(
         **{f"{name}_marks": marked.astype("int64") for name, marked in marks.items()}
     )
     # A rate is of the operations that have one themselves, since the others' amounts are not known.
@@ -137,13 +138,14 @@ def totals(operations: pd.DataFrame, of_operations: Rollup, weights: pd.DataFram
     held = stored.sums(sizes.join(sizes.isna().astype("int64").add_suffix("_marks")))
     is_weights_partial = (sums["weight_bytes_marks"] > 0) | (held["size_bytes_marks"] > 0)
     has_none = (stored.counts() == 0) & ~is_weights_partial
-    return sums[["flops", "time_ns", "moved_bytes"]].assign(
+    return sums[["flops", "time_ns", "moved_bytes", "ram_bytes"]].assign(
         flops=sums["flops"].mask(of_operations.counts() == 0, 0),
         weight_bytes=held["size_bytes"].mask(has_none, 0),
         parameter_count=held["parameter_count"].mask(held["parameter_count_marks"] > 0).mask(has_none, 0),
         is_bound=sums["is_bound_marks"] > 0,
         is_flops_partial=sums["flops_marks"] > 0,
         is_weights_partial=is_weights_partial,
+        is_ram_partial=sums["ram_bytes_marks"] > 0,
         operations=of_operations.counts(),
         **{rate: sums[rate] / sums[f"{rate}_ns"] for rate in rates},
     )

@@ -8,7 +8,7 @@ from lowerlens.base.findings import Finding, finding
 from lowerlens.base.units import counted, listed, times
 
 # The column of the totals that says whether a measure leaves something out.
-PARTIAL = {"flops": "is_flops_partial", "weight_bytes": "is_weights_partial"}
+PARTIAL = {"flops": "is_flops_partial", "weight_bytes": "is_weights_partial", "ram_bytes": "is_ram_partial"}
 
 
 def unknown_operations(operations: pd.DataFrame, measure: str) -> pd.DataFrame:

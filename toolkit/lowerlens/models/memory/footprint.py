@@ -72,6 +72,13 @@ class Allocation(NamedTuple):
     # The delegate's node that it is for; or, for memory that nodes share, their tensors.
     node: int | None = None
     lives: Sequence[Life] = ()
+    # Its number, if it is an arena.
+    arena: int | None = None
+
+
+def is_cached(allocation: Allocation) -> bool:
+    """Whether a weight cache would hold it."""
+    return allocation.shared_by == "weight_cache" and allocation.key is not None
 
 
 @dataclass(frozen=True)
@@ -150,7 +157,7 @@ def held_needs(allocations: Iterable[Allocation], setup: Setup) -> list[Need]:
     for number, each in enumerate(allocations):
         if each.when != "moment":
             need, key = each.need, (each.key,) if setup.shares(each) else number
-            if each.shared_by == "weight_cache" and each.key is not None and not setup.weight_cache:
+            if is_cached(each) and not setup.weight_cache:
                 need, key = (_repacked(need), number) if (each.key,) in kept else (need, (each.key,))
             if key not in kept or (need.size_bytes or 0) > (kept[key].size_bytes or 0):
                 kept[key] = need

@@ -45,7 +45,7 @@ export function rateOf(operations, rows, rate, amount) {
 
 // The details of a node, of an operation and of a weight.
 
-const NAMES = { time_ns: "time", weight_bytes: "weights", flops: "FLOPs" };
+const NAMES = { time_ns: "time", weight_bytes: "weights", flops: "FLOPs", ram_bytes: "RAM" };
 const RATES = [
   ["gflop_per_s", "flops", "GFLOP/s"],
   ["gb_per_s", "moved_bytes", "GB/s"],
@@ -165,7 +165,7 @@ export function describeModules(data, state, rows) {
 
 /** `like` has the rows that the table shows as one with it. */
 function describeOperation({ nodes, operations }, ceiling, row, like) {
-  const { time_ns, flops, moved_bytes, gflop_per_s, instruction, node } = operations;
+  const { time_ns, flops, moved_bytes, ram_bytes, gflop_per_s, instruction, node } = operations;
   const [intensity, bound] = [flops[row] / moved_bytes[row], operations.is_bound[row]];
   const roof = gflop_per_s[row] > 0 && roofAt(ceiling, intensity);
   const limit = roof === ceiling.gflop_per_s ? "arithmetic" : "memory";
@@ -187,6 +187,7 @@ function describeOperation({ nodes, operations }, ceiling, row, like) {
           ]),
       ],
       ["moves", moved_bytes[row] >= 0 && (bound ? "≤ " : "") + formatBytes(moved_bytes[row])],
+      ["RAM", ram_bytes[row] > 0 && amountText("ram_bytes", ram_bytes[row], false, operations.is_ram_partial[row])],
       ["backend", operations.backend.at(row)],
       ["made from", operations.origin.at(row)],
       ["source", operations.source.at(row)],
@@ -236,7 +237,7 @@ function columnsOf({ modules, operations, weights }, list, key) {
   };
   const count = { title: "Count", width: "56px", value: (rows) => rows.length, format: formatCount };
   const amount = key && {
-    title: { time_ns: "Time", flops: "FLOPs", weight_bytes: "Bytes" }[key],
+    title: { time_ns: "Time", flops: "FLOPs", weight_bytes: "Bytes", ram_bytes: "RAM" }[key],
     width: key === "flops" ? "104px" : "78px",
     isMain: true,
     value: (rows) => sumOf(rows, table[key]),

@@ -74,7 +74,13 @@ export class Tree {
 
 // What the layers view shows now: a measure, the open part of the tree, and what is chosen in it.
 
-const FORMATS = { time_ns: formatNs, weight_bytes: formatBytes, flops: formatFlops, operations: formatCount };
+const FORMATS = {
+  time_ns: formatNs,
+  weight_bytes: formatBytes,
+  flops: formatFlops,
+  ram_bytes: formatBytes,
+  operations: formatCount,
+};
 
 /** FLOPs from an upper bound are marked, and so is a sum that leaves out something unknown. */
 export function amountText(key, amount, isUpperBound, isPartial = false) {
@@ -87,7 +93,9 @@ export function amountText(key, amount, isUpperBound, isPartial = false) {
 export const shareText = (nodes, key, amount) =>
   amount > 0 && !nodes.partial[key]?.[ROOT] ? formatShare(amount, nodes[key][ROOT]) : "";
 
-export const lacksAmount = (table, key, rows) => key !== "time_ns" && rows.some((row) => Number.isNaN(table[key][row]));
+export const lacksAmount = (table, key, rows) =>
+  key !== "time_ns" &&
+  rows.some((row) => Number.isNaN(table[key][row]) || (key === "ram_bytes" && table.is_ram_partial[row]));
 
 export const isBound = (table, rows) => rows.some((row) => table.is_bound?.[row] && table.flops[row] > 0);
 

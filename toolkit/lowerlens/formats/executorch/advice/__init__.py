@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 
 from lowerlens.base.findings import Finding
-from lowerlens.formats.executorch.advice import bounds, cross_attention, decoding, detours, fallbacks, waste, weights
+from lowerlens.formats.executorch.advice import (
+    bounds,
+    cross_attention,
+    decoding,
+    detours,
+    fallbacks,
+    ram,
+    waste,
+    weights,
+)
 from lowerlens.formats.executorch.advice.causes import ATTENTION
 from lowerlens.formats.executorch.advice.evidence import AdviceEvidence
 
@@ -16,6 +25,7 @@ def advice(evidence: AdviceEvidence) -> Iterator[Finding]:
     yield from decoding.logits_advice(evidence)
     yield from cross_attention.cross_attention_advice(evidence)
     yield from bounds.bound_advice(evidence)
+    yield from ram.ram_advice(evidence)
 
 
 def _advice_on_time(evidence: AdviceEvidence) -> Iterator[Finding]:

@@ -13,6 +13,7 @@ from lowerlens.formats.executorch.advice.dependence import Dependence
 from lowerlens.formats.executorch.advice.xnnpack_support import kernel_name
 from lowerlens.formats.executorch.layers.attribution import is_block
 from lowerlens.formats.executorch.layers.model_map import MappedMethod
+from lowerlens.formats.executorch.layers.ram import TaskRam, task_ram
 from lowerlens.formats.executorch.layers.sizes import Amounts
 from lowerlens.formats.executorch.layers.tables import operation_rows, weight_rows
 from lowerlens.formats.executorch.layers.tasks import Task
@@ -71,6 +72,10 @@ class AdviceEvidence:
     @cached_property
     def dependence(self) -> Dependence:
         return Dependence(self.mapped.tasks, self.flow)
+
+    @cached_property
+    def ram(self) -> TaskRam:
+        return task_ram(self.program, self.mapped.tasks)
 
     @cached_property
     def backends(self) -> set[str]:

@@ -57,9 +57,12 @@ _WORKSPACE = Need(
 def xnnpack_allocations(graph: DelegateGraph) -> Iterator[Allocation]:
     """It loads all of a delegate's weights, packs them, and only then frees those that it packed."""
     kept: dict[int, tuple[Weight, int | None]] = {each.number: (each, None) for each in graph.loose_weights}
+    values = _VALUE_BYTES * len(graph.tensors) // max(len(graph.nodes), 1)
+    operator = _OPERATORS._replace(size_bytes=_OPERATOR_BYTES + values)
     for position, node in enumerate(graph.nodes):
+        yield Allocation(operator, node=position)
         if node.op not in _FILTERED:
-            kept = {each.number: (each, position) for each in node.weights} | kept
+            kept |= {each.number: (each, position) for each in node.weights}
         if (packed := _packed_bytes(graph, node)) != 0:
             # The cache knows packed weights by the names of the filter and the bias. Those in a blob have none.
             names = tuple(each.key for each in node.weights if "scales" not in each.role)
@@ -69,9 +72,6 @@ def xnnpack_allocations(graph: DelegateGraph) -> Iterator[Allocation]:
             yield Allocation(_INDIRECTION._replace(size_bytes=pointers), "run", node=position)
     for weight, reader in kept.values():
         yield Allocation(_KEPT._replace(size_bytes=weight.size), "load", weight.storage, "mapping", node=reader)
-    yield Allocation(
-        _OPERATORS._replace(size_bytes=_OPERATOR_BYTES * len(graph.nodes) + _VALUE_BYTES * len(graph.tensors))
-    )
     freed = {each.number: each for node in graph.nodes for each in node.weights if each.number not in kept}
     yield while_loading("XNNPACK", total_bytes(list(freed.values())))
     lives = _lives(graph)

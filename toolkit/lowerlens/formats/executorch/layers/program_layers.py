@@ -34,6 +34,8 @@ def method_layers(name: str, model: ModelMap, evidence: AdviceEvidence) -> Layer
     with collector_paused():
         once = zip(operation_rows(mapped, evidence.amounts), evidence.tasks, strict=True)
         rows = [row if task.repeat == 1 else over_a_run(Counted(row, task.repeat)) for row, task in once]
+        ram = evidence.ram
+        rows = [row._replace(ram_bytes=ram.sizes[at], is_ram_partial=at in ram.partial) for at, row in enumerate(rows)]
         operations = frame_of(LayerOperation, rows if measured is None else _timed(rows, evidence, measured))
         weights = frame_of(WeightUse, weight_rows(mapped, model.weight_names))
     return Layers(
@@ -66,8 +68,8 @@ def _timed(rows: list[LayerOperation], evidence: AdviceEvidence, measured: Measu
         op = f"{each.backend} (unexplained)" if number in calls else each.op or each.kind
         module, found_by = calls[number][:2] if number in calls else (None, None)
         row = LayerOperation(method.name, number, None, each.backend, op, module, found_by, time_ns=time)
-        # A delegate's weights and FLOPs are in the rows of its nodes.
-        timed.append(row._replace(weight_bytes=0, flops=0))
+        # A delegate's weights, FLOPs and RAM are in the rows of its nodes.
+        timed.append(row._replace(weight_bytes=0, flops=0, ram_bytes=0))
     return sorted(timed, key=lambda row: row.instruction or 0)
 
 

@@ -25,6 +25,7 @@ from lowerlens.formats.executorch.pte.payloads import Payloads
 from lowerlens.formats.executorch.pte.regions import program_claims, regions_frame, with_duplicates
 from lowerlens.formats.executorch.pte.steps import operations
 from lowerlens.models.layout import Claim
+from lowerlens.models.memory.footprint import Allocation
 from lowerlens.models.profile.model import Operation
 from lowerlens.wire.source import Extent, Source
 
@@ -48,6 +49,8 @@ class PteContents:
             *checks.segment_index_findings(container.roles, len(container.segments)),
         ]
         self._flows: dict[str, Dataflow] = {}
+        # By method, as far as footprints, layers and advice have asked for them.
+        self.allocations: dict[str, list[Allocation]] = {}
 
     @property
     def awaits_record(self) -> bool:

@@ -4,14 +4,14 @@ Loading a program brings in its tables and the one segment that has the constant
 allocates its arenas, takes its external constants, and starts its delegates one after another.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from lowerlens.formats.executorch.delegates.backend import Backend, DelegateGraph, while_loading
 from lowerlens.formats.executorch.dtypes import LARGEST_BYTES
 from lowerlens.formats.executorch.pte.contents import PteContents
 from lowerlens.formats.executorch.pte.dataflow import expand
-from lowerlens.formats.executorch.pte.method import Method
-from lowerlens.models.memory.footprint import Allocation, Need, Ram, Setup, footprint_of
+from lowerlens.formats.executorch.pte.method import Method, Tensor
+from lowerlens.models.memory.footprint import Allocation, Need, Setup
 from lowerlens.wire.source import Extent
 
 # The runtime's structures in ExecuTorch 1.5 with 64-bit pointers. With 32-bit ones they take little over half.
@@ -23,14 +23,29 @@ _ITEM = {"int_list": _POINTER + 8, "tensor_list": _POINTER + 8, "optional_tensor
 
 # Module can share the arenas of activations and of state. Others are of a plan that the user made.
 _SHARED_ARENAS = (1, 2)
+# The most that glibc's threshold for mapping a block rises to.
+_LARGEST_KEPT_BLOCK = 2**25
+UNREAD = "constants that it does not read"
 
 
-def footprint(contents: PteContents, methods: Sequence[Method], setup: Setup) -> tuple[list[Need], Ram]:
+def allocations_of(contents: PteContents, methods: Sequence[Method], setup: Setup) -> list[list[Allocation]]:
+    """For each method, with what the program holds for all of them."""
     common = [Allocation(need, "program", need.part) for need in _program_needs(contents, methods, setup)]
     by_method = [method_allocations(contents, method) for method in methods] or [[]]
+    if setup.loader == "file":
+        common.append(_kept_by_the_allocator(each for own in by_method for each in own))
     if setup.loader == "buffer":
         by_method = [[each for each in own if each.need.place != "mapped"] for own in by_method]
-    return footprint_of([[*common, *own] for own in by_method], setup)
+    return [[*common, *own] for own in by_method]
+
+
+def _kept_by_the_allocator(allocations: Iterable[Allocation]) -> Allocation:
+    """glibc maps a large block afresh until one as large has been freed. From then on it keeps what is freed."""
+    moments = (each.need.size_bytes or 0 for each in allocations if each.when == "moment")
+    sizes = sorted(size for size in moments if size <= _LARGEST_KEPT_BLOCK)
+    basis = "what the allocator keeps of the buffers that delegates' weights were read into"
+    need = Need("freed weights", "heap", sizes[-2] if len(sizes) > 1 else 0, False, basis)
+    return Allocation(need, "run", need.part)
 
 
 def _program_needs(contents: PteContents, methods: Sequence[Method], setup: Setup) -> Iterator[Need]:
@@ -47,7 +62,7 @@ def _program_needs(contents: PteContents, methods: Sequence[Method], setup: Setu
     # Pages that nothing reads never come in, unless they are locked or copied.
     if setup.loader != "mmap":
         basis = "padding, and the constants of other methods, since all are loaded together"
-        yield Need("constants that it does not read", "mapped", max(stored - read, 0), True, basis)
+        yield Need(UNREAD, "mapped", max(stored - read, 0), True, basis)
     # A backend cannot free a blob that lies inside the tables.
     freed = {container.blob(each) for name, number, each in container.delegates if _frees(contents, name, number)}
     blobs = {*container.inline_blobs}
@@ -68,6 +83,12 @@ def _plausible(size: int | None) -> int | None:
 
 def method_allocations(contents: PteContents, method: Method) -> list[Allocation]:
     """In the order in which they are taken, without what the program holds for all methods."""
+    if method.name not in contents.allocations:
+        contents.allocations[method.name] = _method_allocations(contents, method)
+    return contents.allocations[method.name]
+
+
+def _method_allocations(contents: PteContents, method: Method) -> list[Allocation]:
     found: list[tuple[int | None, Allocation]] = [(None, each) for each in _own_allocations(method)]
     for number in range(len(method.delegates)):
         found += ((number, each) for each in _delegate_allocations(contents, method, number))
@@ -82,7 +103,7 @@ def method_allocations(contents: PteContents, method: Method) -> list[Allocation
 def _own_allocations(method: Method) -> Iterator[Allocation]:
     for arena, size in list(enumerate(method.arena_sizes))[1:]:
         need = Need(f"arena {arena}", "heap", size, True, "planned by the exporter")
-        yield Allocation(need, "load", need.part if arena in _SHARED_ARENAS else None, "shared_arenas")
+        yield Allocation(need, "load", need.part if arena in _SHARED_ARENAS else None, "shared_arenas", arena=arena)
     tensors, inputs = method.tensors_by_value, set(expand(method, method.inputs))
     for side, values in (("inputs", inputs), ("outputs", set(expand(method, method.outputs)) - inputs)):
         own = [tensors[value] for value in values if value in tensors and tensors[value].storage == "runtime"]
@@ -94,13 +115,20 @@ def _own_allocations(method: Method) -> Iterator[Allocation]:
         yield Allocation(Need("tensors without a bound", "heap", None, False, "their sizes follow the inputs"), "run")
     basis = "what the method allocator must hold for values, instructions and delegates, with 64-bit pointers"
     yield Allocation(Need("runtime tables", "heap", _runtime_tables(method), False, basis))
-    for index, tensor in {each.data_index: each for each in tensors.values() if each.storage == "constant"}.items():
-        need = Need("constants", "mapped", tensor.size_bytes, True, "read by kernels as they are stored")
-        yield Allocation(need, "program", ("constant", index))
-    external = {each.name: each for each in tensors.values() if each.storage == "external" and each.arena is None}
-    for name, tensor in external.items():
-        need = Need("external constants", "mapped", tensor.size_bytes, True, "read by kernels, from a .ptd file")
-        yield Allocation(need, "load", name, "mapping")
+    for key, tensor in {key: each for each in tensors.values() if (key := constant_key(each))}.items():
+        if tensor.storage == "constant":
+            need = Need("constants", "mapped", tensor.size_bytes, True, "read by kernels as they are stored")
+            yield Allocation(need, "program", key)
+        else:
+            need = Need("external constants", "mapped", tensor.size_bytes, True, "read by kernels, from a .ptd file")
+            yield Allocation(need, "load", key, "mapping")
+
+
+def constant_key(tensor: Tensor) -> Hashable:
+    """Equal for tensors that are read from the same stored bytes, and None for those that are not read from any."""
+    if tensor.storage == "constant":
+        return "constant", tensor.data_index
+    return tensor.name if tensor.storage == "external" and tensor.arena is None else None
 
 
 def _aligned(size: int) -> int:

@@ -23,13 +23,13 @@ from lowerlens.formats.executorch.layers.program_layers import evidence_of, meth
 from lowerlens.formats.executorch.pte import delegate_tables, tables
 from lowerlens.formats.executorch.pte.contents import PteContents
 from lowerlens.formats.executorch.pte.datafile import NAMED_DATA, named_array, segments_frame
-from lowerlens.formats.executorch.pte.footprint import footprint
+from lowerlens.formats.executorch.pte.footprint import allocations_of
 from lowerlens.formats.executorch.pte.lifetimes import memory_plan
 from lowerlens.formats.executorch.pte.method import INSTRUCTIONS, TENSORS
 from lowerlens.formats.executorch.pte.steps import delegates_recipe, method_schedule
 from lowerlens.models.layers.model import Layers
 from lowerlens.models.layout import ByteLayout
-from lowerlens.models.memory.footprint import Need, Ram, Setup, footprint_text, needs_frame
+from lowerlens.models.memory.footprint import Need, Ram, Setup, footprint_of, footprint_text, needs_frame
 from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.schedule.model import Schedule, attach
 from lowerlens.wire.atomic_file import all_or_none, save_source, saving
@@ -197,7 +197,8 @@ class Program(Artifact):
         with about_file(self.name), working("Working out the footprint of", self.name):
             check_part(part)
             contents = self._contents
-            return footprint(contents, contents.running_methods if part is None else [contents.method(part)], setup)
+            methods = contents.running_methods if part is None else [contents.method(part)]
+            return footprint_of(allocations_of(contents, methods, setup), setup)
 
     def schedule(self, part: str | None = None, delegates: bool = True) -> Schedule:
         """The instructions of a method, and what each waits for.
