@@ -20,22 +20,31 @@ def _checkpoint(weights: tuple[Any, ...]) -> Any:
     return read_checkpoint(weights) if weights else None
 
 
+def _shapes(shapes: Any) -> Any:
+    from lowerlens.formats.executorch.layers.input_shapes import as_shapes
+
+    return None if shapes is None else as_shapes(shapes)
+
+
 def _read_program(
     content: Content,
     data: tuple[Any, ...] = (),
     etrecord: Any = None,
     weights: tuple[Any, ...] = (),
     tokens: Any = None,
+    shapes: Any = None,
 ) -> Artifact:
     from lowerlens.formats.executorch.layers.context import Context
     from lowerlens.formats.executorch.layers.language import check_tokens
     from lowerlens.formats.executorch.pte.bundle import Bundle
     from lowerlens.formats.executorch.pte.contents import PteContents
     from lowerlens.formats.executorch.pte.datafile import named_weights_of
-    from lowerlens.formats.executorch.pte.program import Program, contents_of
+    from lowerlens.formats.executorch.pte.program import Program, contents_of, model_map_of
 
     attached = tuple(map(named_weights_of, data))
-    context = Context(None, _checkpoint(weights), None if tokens is None else as_count(tokens, "tokens"))
+    context = Context(
+        None, _checkpoint(weights), None if tokens is None else as_count(tokens, "tokens"), shapes=_shapes(shapes)
+    )
     context = (
         context._replace(records=etrecord) if isinstance(etrecord, Candidates) else context._replace(record=etrecord)
     )
@@ -45,6 +54,8 @@ def _read_program(
         program = Bundle(content.source, attached, context)
     if context.tokens is not None:
         check_tokens(context.tokens, contents_of(program).running_methods)
+    if context.shapes:
+        model_map_of(program).check_shapes()
     return program
 
 
@@ -55,12 +66,18 @@ def _read_data_file(content: Content) -> Artifact:
 
 
 def _read_trace(
-    content: Content, debug_buffer: Input | None = None, weights: tuple[Any, ...] = (), **options: Any
+    content: Content,
+    debug_buffer: Input | None = None,
+    weights: tuple[Any, ...] = (),
+    shapes: Any = None,
+    **options: Any,
 ) -> Artifact:
     from lowerlens.formats.executorch.etdump.trace import Trace
 
     buffer = None if debug_buffer is None else open_source(debug_buffer, "debug_buffer")
-    return Trace(content.source, debug_buffer=buffer, checkpoint=_checkpoint(weights), **options)
+    return Trace(
+        content.source, debug_buffer=buffer, checkpoint=_checkpoint(weights), shapes=_shapes(shapes), **options
+    )
 
 
 def _read_record(content: Content) -> Artifact | None:
@@ -114,6 +131,17 @@ def _counts(text: str) -> int | list[int]:
     return [int(each) for each in text.split(",")] if "," in text else int(text)
 
 
+def _shapes_in(text: str) -> dict[Any, Any]:
+    """Such as `1x4,1x7x32`, `ids=1x4` or `decode:ids=1x4`."""
+    found: dict[Any, Any] = {}
+    for position, item in enumerate(text.split(",")):
+        place, _, sizes = item.rpartition("=")
+        method, _, name = place.rpartition(":")
+        key = int(name) if name.isdecimal() else name or position
+        (found.setdefault(method, {}) if method else found)[key] = tuple(map(int, sizes.split("x")))
+    return found
+
+
 _PROGRAMS = ".pte", ".bpte"
 _RECORD = Option(
     "etrecord",
@@ -136,6 +164,12 @@ _TOKENS = Option(
     "N[,N...]",
     _counts,
 )
+_SHAPES = Option(
+    "shapes",
+    "The shapes of a program's dynamic inputs, in order or by name, where several sizes vary.",
+    "[[METHOD:]INPUT=]NxN,...",
+    _shapes_in,
+)
 _REWRITES = "lowerlens.formats.executorch.rewrites"
 _OPTIMIZER = "lowerlens.formats.executorch.optimizer.pipeline"
 PROGRAM = Format(
@@ -157,6 +191,7 @@ PROGRAM = Format(
         replace(_RECORD, joining=replace(_RECORD.joining, is_deferred=True)),
         _WEIGHTS,
         _TOKENS,
+        _SHAPES,
     ),
     magic=rb"....(?:ET|BP)[0-9]{2}",
     suffixes=_PROGRAMS,
@@ -212,6 +247,7 @@ TRACE = Format(
         ),
         _WEIGHTS,
         _TOKENS,
+        _SHAPES,
     ),
     magic=rb"(?:....){1,2}ED[0-9]{2}",
     suffixes=(".etdp", ".etdump"),

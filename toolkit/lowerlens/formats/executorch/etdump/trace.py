@@ -59,6 +59,7 @@ from lowerlens.formats.executorch.etdump.timeline import build_timeline
 from lowerlens.formats.executorch.etdump.values import logged_run
 from lowerlens.formats.executorch.etrecord.record import Record
 from lowerlens.formats.executorch.layers.checkpoint import CheckpointTensor
+from lowerlens.formats.executorch.layers.context import InputShapes
 from lowerlens.formats.executorch.layers.model_map import ModelMap
 from lowerlens.formats.executorch.pte.method import interface_of
 from lowerlens.formats.executorch.pte.program import Program, contents_of, model_map_of
@@ -93,13 +94,15 @@ class Trace(Artifact):
         method: str | Sequence[str] | None = None,
         checkpoint: Mapping[str, CheckpointTensor] | None = None,
         tokens: int | Sequence[int] | None = None,
+        shapes: InputShapes | None = None,
     ) -> None:
         if ns_per_tick is not None:
             check_positive(ns_per_tick, "ns_per_tick")
         named = () if method is None else as_names(method, "method")
         self._tokens = None if tokens is None else as_counts(tokens, "tokens")
-        if program is None and (named or checkpoint is not None):
-            raise UsageError(f"{'method' if named else 'weights'}= is about the program, so it needs program= as well.")
+        if program is None and (named or shapes or checkpoint is not None):
+            keyword = "method" if named else "shapes" if shapes else "weights"
+            raise UsageError(f"{keyword}= is about the program, so it needs program= as well.")
         self.program, self._buffer, self._record, self._ns_per_tick = (program, debug_buffer, etrecord, ns_per_tick)
         self._dump, size = read_dump(source)
         profile, run_count = self._dump.profile, len(self._dump.run_names)
@@ -112,7 +115,9 @@ class Trace(Artifact):
         findings = [*_dump_findings(self._dump, Extent(source, size, source.size - size)), *self._times.findings]
         if program is not None:
             self._match = match_methods(contents_of(program), self._run_times, run_count, named, self._marks)
-            self._model_map = model_map_of(program).with_names(etrecord, checkpoint)
+            self._model_map = model_map_of(program).with_names(etrecord, checkpoint, shapes)
+            if shapes:
+                self._model_map.check_shapes()
             self._record = self._model_map.context.record
             findings += (
                 each._replace(message=f"{label_of(program)}: {each.message}")
@@ -412,7 +417,8 @@ class Trace(Artifact):
             count = len(self._labels.table[bounded].drop_duplicates(["method", "chain", "instruction"]))
             message = (
                 f"The shapes and bytes of {counted(count, 'instruction')} are the program's upper bounds. "
-                "A trace does not record the sizes that ran, which may be far smaller; with tokens=, `layers` has them."
+                "A trace does not record the sizes that ran, which may be far smaller. With tokens= or shapes=, "
+                "`layers` has them."
             )
             yield finding("shapes_are_bounds", message)
 

@@ -1,11 +1,15 @@
 """What a user can give beside a program, which the file itself does not say."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from lowerlens.base.candidates import Candidates
 from lowerlens.formats.executorch.etrecord.record import Record
 from lowerlens.formats.executorch.layers.checkpoint import CheckpointTensor
+from lowerlens.models.shapes import Dims
+
+# By method, or None for any, and by an input's name or position.
+InputShapes: TypeAlias = Mapping[tuple[str | None, str | int], Dims]
 
 
 class Context(NamedTuple):
@@ -19,6 +23,8 @@ class Context(NamedTuple):
     owns_data: bool = False
     # In place of `record`, those to choose from once it is needed.
     records: Candidates | None = None
+    # The shapes to assume for dynamic inputs.
+    shapes: InputShapes | None = None
 
     def with_record_saved(self) -> "Context":
         """For a rewrite that keeps the numbers, but whose result should not be parted from its record."""

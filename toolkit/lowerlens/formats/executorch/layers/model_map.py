@@ -19,7 +19,8 @@ from lowerlens.formats.executorch.layers.attribution import (
     with_repeats,
 )
 from lowerlens.formats.executorch.layers.checkpoint import CheckpointTensor, find_names, is_comparable
-from lowerlens.formats.executorch.layers.context import Context
+from lowerlens.formats.executorch.layers.context import Context, InputShapes
+from lowerlens.formats.executorch.layers.input_shapes import check_shapes
 from lowerlens.formats.executorch.layers.record_fit import check_record
 from lowerlens.formats.executorch.layers.tasks import TaskOrigin, Tasks, method_tasks
 from lowerlens.formats.executorch.pte.contents import PteContents
@@ -64,17 +65,29 @@ class ModelMap:
         self._mapped: dict[str, MappedMethod] = {}
         self._latest: ModelMap | None = None
 
-    def with_names(self, record: Record | None, checkpoint: Mapping[str, CheckpointTensor] | None) -> "ModelMap":
+    def with_names(
+        self,
+        record: Record | None,
+        checkpoint: Mapping[str, CheckpointTensor] | None,
+        shapes: InputShapes | None = None,
+    ) -> "ModelMap":
         """For a trace that brings its own. The traces of one review share a record, and so its map."""
         own = self.context
         context = own._replace(
-            record=record or own.record, checkpoint=own.checkpoint if checkpoint is None else checkpoint
+            record=record or own.record,
+            checkpoint=own.checkpoint if checkpoint is None else checkpoint,
+            shapes=shapes or own.shapes,
         )
         if context == own:
             return self
         if self._latest is None or self._latest.context != context:
             self._latest = ModelMap(self.contents, context)
         return self._latest
+
+    def check_shapes(self) -> None:
+        graphs = {} if self.context.record is None else graphs_of(self.context.record)
+        methods = [(each, graphs.get(each.name)) for each in self.contents.running_methods]
+        check_shapes(self.context.shapes or {}, methods)
 
     @cached_property
     def knows_modules(self) -> bool:

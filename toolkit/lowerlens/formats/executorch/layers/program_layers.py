@@ -11,7 +11,7 @@ from lowerlens.base.units import counted, format_share
 from lowerlens.formats.executorch.advice import advice
 from lowerlens.formats.executorch.advice.evidence import AdviceEvidence, Measured
 from lowerlens.formats.executorch.layers.model_map import MappedMethod, ModelMap
-from lowerlens.formats.executorch.layers.sizes import Sizer
+from lowerlens.formats.executorch.layers.run_shapes import run_amounts
 from lowerlens.formats.executorch.layers.tables import operation_rows, weight_rows
 from lowerlens.formats.executorch.layers.tasks import TaskOrigin
 from lowerlens.models.layers.gaps import Counted, over_a_run
@@ -23,9 +23,8 @@ _UNNAMED_SHARE = 0.03
 
 def evidence_of(model: ModelMap, method: str, tokens: int | None, measured: Measured | None = None) -> AdviceEvidence:
     mapped = model.method(method)
-    sizer = Sizer(mapped.tasks.method, mapped.graph, tokens)
     with collector_paused():
-        amounts = [sizer.amounts(*each) for each in zip(mapped.tasks.tasks, mapped.origins, strict=True)]
+        amounts = run_amounts(mapped, tokens, model.context.shapes or {})
     return AdviceEvidence(model.contents, mapped, amounts, measured)
 
 
@@ -100,6 +99,7 @@ def _limits(
     if bounded := int(operations["is_bound"].sum()):
         message = (
             f"The FLOPs and bytes of {counted(bounded, 'op')} are upper bounds, so they have no rates. "
-            "tokens= gives the length that ran. No file has the position in a cache, or the branch that was taken."
+            "tokens= gives the length that ran, and shapes= the shape of each input. No file has the position in a "
+            "cache, or the branch that was taken."
         )
         yield finding("figures_are_bounds", message)

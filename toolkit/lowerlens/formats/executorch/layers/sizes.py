@@ -1,4 +1,4 @@
-"""The shapes that ran. A program holds only upper bounds, so these follow from the number of tokens.
+"""The sizes of tensors, and a task's FLOPs and bytes at those sizes.
 
 A record writes sizes as arithmetic in symbols, such as `2*s0 + 1`. They are parsed, and never run.
 """
@@ -7,16 +7,13 @@ import ast
 import math
 import operator
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from lowerlens.formats.executorch.dtypes import LARGEST_BYTES
-from lowerlens.formats.executorch.etrecord.graph import EdgeNode, RecordGraph, Sizes
-from lowerlens.formats.executorch.layers.language import token_axis
-from lowerlens.formats.executorch.layers.tasks import Task, TaskOperand, TaskOrigin
-from lowerlens.formats.executorch.pte.method import Method
+from lowerlens.formats.executorch.etrecord.graph import Sizes
+from lowerlens.formats.executorch.layers.tasks import Task
 from lowerlens.formats.executorch.work import flops_of
 from lowerlens.models.shapes import Dims, Shape, shapes_text
 
@@ -62,61 +59,16 @@ class Amounts(NamedTuple):
     detail: str | None
 
 
-class Sizer:
-    """Without `tokens`, or for a method that has no dynamic length, shapes stay as they are stored."""
-
-    def __init__(self, method: Method, graph: RecordGraph | None, tokens: int | None) -> None:
-        axis = token_axis(method)
-        self._bound = axis.length if axis and axis.is_bound else None
-        self._tokens = tokens if tokens and self._bound and tokens <= self._bound else None
-        self._graph = graph
-        formulas = (size for name in graph.inputs for size in graph.sizes.get(name, ())) if graph else ()
-        at_bound = (size for size in formulas if graph and graph.bounds.get(str(size)) == self._bound)
-        self._symbol = str(next(at_bound, ""))
-        self._both = cache(self._bound_and_actual)
-
-    def _bound_and_actual(self, sizes: Sizes) -> tuple[Dims | None, Dims | None]:
-        assert self._graph and self._tokens
-        return dims_at(sizes, self._graph.bounds), dims_at(sizes, {self._symbol: self._tokens})
-
-    def _recorded(self, nodes: Iterable[EdgeNode]) -> dict[Dims | None, set[Dims | None]]:
-        """For the upper bound of each tensor around some nodes, what it comes to."""
-        found = defaultdict(set)
-        for name in (name for node in nodes for name in (*node.inputs, *node.outputs)):
-            if self._graph and name in self._graph.sizes:
-                bound, actual = self._both(self._graph.sizes[name])
-                found[bound].add(actual)
-        return found
-
-    def _actual(self, task: Task, operand: TaskOperand, recorded: dict[Dims | None, set[Dims | None]]) -> Dims | None:
-        """None if it cannot be told."""
-        dims = operand.shape.dims
-        if not operand.is_dynamic or dims is None:
-            return dims
-        if self._tokens is None:
-            return None
-        if len(recorded.get(dims, ())) == 1:
-            return min(recorded[dims], key=str)
-        # Without formulas, a dimension that is as long as the bound is the tokens, if it is the only one.
-        fixed_last = task.kind == "product" and bool(task.weights)
-        axes = [axis for axis, size in enumerate(dims[:-1] if fixed_last else dims) if size == self._bound]
-        return (*dims[: axes[0]], self._tokens, *dims[axes[0] + 1 :]) if len(axes) == 1 else None
-
-    def amounts(self, task: Task, origin: TaskOrigin) -> Amounts:
-        operands = [*task.inputs, *task.outputs]
-        recorded = self._recorded(origin.nodes) if self._tokens and any(each.is_dynamic for each in operands) else {}
-        actual = [self._actual(task, each, recorded) for each in operands]
-        is_bound = any(
-            dims is None and each.shape.dims is not None for each, dims in zip(operands, actual, strict=True)
-        )
-        shapes = [Shape(each.shape.dtype, dims or each.shape.dims) for each, dims in zip(operands, actual, strict=True)]
-        inputs, outputs = shapes[: len(task.inputs)], shapes[len(task.inputs) :]
-        result = outputs[0].dims if outputs else None
-        flops = flops_of(task.work, [each.dims for each in inputs], result) if task.work else None
-        detail = f"{shapes_text(each for each in inputs if each.dims)} → {shapes_text(outputs)}" if outputs else None
-        is_bound |= task.is_in_branch or bool(task.work and task.work.is_cached)
-        moved = _moved_bytes(task, inputs, outputs)
-        return Amounts(_plausible(flops), _plausible(moved), is_bound and not task.is_bookkeeping, detail)
+def amounts_of(task: Task, dims: Sequence[Dims | None], is_bound: bool) -> Amounts:
+    """`dims` are of its inputs and then its results."""
+    shapes = [Shape(each.shape.dtype, own) for each, own in zip((*task.inputs, *task.outputs), dims, strict=True)]
+    inputs, outputs = shapes[: len(task.inputs)], shapes[len(task.inputs) :]
+    result = outputs[0].dims if outputs else None
+    flops = flops_of(task.work, [each.dims for each in inputs], result) if task.work else None
+    detail = f"{shapes_text(each for each in inputs if each.dims)} → {shapes_text(outputs)}" if outputs else None
+    is_bound |= task.is_in_branch or bool(task.work and task.work.is_cached)
+    moved = _moved_bytes(task, inputs, outputs)
+    return Amounts(_plausible(flops), _plausible(moved), is_bound and not task.is_bookkeeping, detail)
 
 
 def dims_at(sizes: Sizes, symbols: Mapping[str, int]) -> Dims | None:
