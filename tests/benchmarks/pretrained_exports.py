@@ -10,12 +10,14 @@ import warnings
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import executorch.kernels.quantized  # noqa: F401
 import numpy as np
 import torch
 import transformers
 from executorch import exir
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
+from torchao import quantization
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 MINILM, SMOLLM = "sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -41,6 +43,24 @@ class Predictor(torch.nn.Module):
 
     def forward(self, tokens):
         return self.net(tokens, use_cache=False).logits
+
+
+class Stack(torch.nn.Module):
+    """The eight linear layers of MiniLM's first four feed-forward blocks, each cut to a sixth of its width."""
+
+    def __init__(self):
+        super().__init__()
+        self.blocks = torch.nn.ModuleList()
+        for layer in Embedder().bert.encoder.layer[:4]:
+            block = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.GELU(), torch.nn.Linear(256, 64))
+            for ours, theirs in ((block[0], layer.intermediate.dense), (block[2], layer.output.dense)):
+                ours.weight.data = theirs.weight[: ours.out_features, : ours.in_features].detach().clone()
+            self.blocks.append(block)
+
+    def forward(self, x):
+        for block in self.blocks:
+            x = x + block(x)
+        return x
 
 
 def paragraphs():
@@ -69,19 +89,37 @@ def with_pt2e(model, inputs):
     return convert_pt2e(prepared)
 
 
+def noise():
+    return {"x": np.random.default_rng(0).standard_normal((6, 16, 64), np.float32)}
+
+
+def with_torchao(model):
+    """The plain recipe: int4 in groups of 32 for every linear layer, and an int8 table."""
+    table, weights = model.net.model.embed_tokens, model.net.lm_head.weight
+    table.padding_idx, table.weight = None, torch.nn.Parameter(weights.clone(), requires_grad=False)
+    config = quantization.IntxWeightOnlyConfig(torch.int8, quantization.PerAxis(0))
+    quantization.quantize_(model, config, lambda module, _: module is table)
+    quantization.quantize_(
+        model, quantization.Int8DynamicActivationIntxWeightConfig(torch.int4, quantization.PerGroup(32))
+    )
+    return model
+
+
 def export(name, stem):
-    model, batches = (Predictor(), running_text()) if name == "smollm" else (Embedder(), sentences())
+    kinds = {"minilm": (Embedder, sentences), "smollm": (Predictor, running_text), "stack": (Stack, noise)}
+    model, batches = (make() for make in kinds[name.partition("_")[0]])
     model, inputs = (
         model.eval().requires_grad_(False),
         tuple(torch.tensor(each[0].tolist()) for each in batches.values()),
     )
     model = with_pt2e(model, inputs) if name == "minilm_pt2e" else model
+    model = with_torchao(model) if name == "smollm_torchao" else model
     shapes = ({1: torch.export.Dim("length", max=TOKENS)},) * 2 if name == "minilm_dynamic" else None
     lowered = exir.to_edge_transform_and_lower(
         torch.export.export(model, inputs, dynamic_shapes=shapes),
         partitioner=[XnnpackPartitioner()],
         generate_etrecord=True,
-    ).to_executorch()
+    ).to_executorch(exir.ExecutorchBackendConfig(do_quant_fusion_and_const_prop=name == "smollm_torchao"))
     with stem.with_suffix(".pte").open("wb") as file:
         lowered.write_to_file(file)
     lowered.get_etrecord().save(stem.with_suffix(".etrecord"))

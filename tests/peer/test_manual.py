@@ -68,6 +68,7 @@ def test_no_page_has_such_an_example_that_is_not_run_here():
         "files.md": 1,
         "accuracy.md": 2,
         "jax.md": 3,
+        "quantizing.md": 3,  # In test_quantizer.py.
         "recording.md": 3,
     }
 

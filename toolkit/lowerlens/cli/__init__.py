@@ -23,6 +23,7 @@ from lowerlens.cli import (
     file_commands,
     lab_command,
     program_commands,
+    quantize_commands,
 )
 from lowerlens.cli.options import limit_options
 from lowerlens.cli.output import complain, complain_in_lines, settle_streams
@@ -100,6 +101,8 @@ for _command in (
     file_commands.table,
     file_commands.report,
     program_commands.optimize,
+    quantize_commands.quantize,
+    quantize_commands.tune,
     program_commands.rewrite,
     compare_commands.diff,
     program_commands.record,

@@ -102,6 +102,12 @@ def _write_failures(path: PathLike) -> Iterator[None]:
         raise FileError(f"{path}: cannot be written: {reason}. Nothing was changed.") from error
 
 
+def check_target(path: PathLike, overwrite: bool) -> None:
+    """Fail now as a save would, before long work."""
+    with _write_failures(path):
+        _target(path, overwrite).parent.stat()
+
+
 def _target(path: PathLike, overwrite: bool) -> Path:
     """The file that a link leads to. An existing one is refused here to save the work, and again when it is moved."""
     target = Path(os.path.realpath(as_path(path)))

@@ -115,10 +115,10 @@ def _kind(task: Task) -> str | None:
 
 
 def _outer_obstacle(task: Task, matrices: list[TaskWeight], of_method: str | None) -> str | None:
-    if matrices and (dtype := matrices[0].shape.dtype) != "float32":
-        return f"its weights are {dtype} already"
     if task.backend not in (None, XNNPACK.id):
         return f"it runs in {backend_of(task.backend or '').title}, whose graphs lowerlens does not write"
+    if matrices and (dtype := matrices[0].shape.dtype) != "float32":
+        return f"its weights are {dtype} already"
     if of_method:
         return f"its method cannot be edited, since {of_method}"
     if task.node is None and task.op != "aten::embedding.out":

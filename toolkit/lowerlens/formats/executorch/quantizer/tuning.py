@@ -100,9 +100,9 @@ def tune(
         search = Search(quantizer, scorer, floor, used, held_out, count)
         found = list(search.candidates(options, search.time_shares(options) if goal == "time" else None))
         # The order is only an estimate, and the result should never lose to one scheme for all.
-        for wishes in ({layer.name: scheme for layer in free} for scheme in allowed):
-            is_rival = goal == "time" or all(file_size(quantizer.trial(wishes)) < each.size for each in found)
-            found += filter(None, [search.found(wishes)] if is_rival else [])
+        for uniform in ({layer.name: scheme for layer in free} for scheme in allowed):
+            is_rival = goal == "time" or all(file_size(quantizer.trial(uniform)) < each.size for each in found)
+            found += filter(None, [search.found(uniform)] if is_rival else [])
         if not found:
             raise RewriteError(_shortfall(floor, search.trials({})))
         found = found if goal == "time" else [min(found, key=lambda each: each.size)]

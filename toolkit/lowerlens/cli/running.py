@@ -1,0 +1,84 @@
+"""What the commands that run programs share: their options, and verifying a rewrite before it is written."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from lowerlens.base.errors import RunnerError, UsageError
+from lowerlens.cli.output import complain, say
+
+output = click.option(
+    "-o", "--output", metavar="FILE", help="Where to save the result. Without it, only say what would change."
+)
+python = click.option("--python", metavar="PATH", help="The Python, or the environment, that has ExecuTorch.")
+command = click.option("--command", metavar="TEMPLATE", help="Another runner, which is run without a shell.")
+inputs = click.option("--inputs", metavar="FILE", multiple=True, help="A .npz, a .bpte, or a .npy for each input.")
+no_verify = click.option("--no-verify", is_flag=True, help="Do not run the program before and after.")
+
+
+def verify_and_save(
+    result: Any,
+    path: str | None,
+    overwrite: bool,
+    verifies: bool,
+    files: tuple[str, ...],
+    runner: dict[str, Any],
+    min_sqnr_db: float | None = None,
+) -> None:
+    """A floor is a gate, so with one nothing is written that was not measured."""
+    from lowerlens.pte import runner_at_hand
+
+    if min_sqnr_db is not None and not verifies:
+        raise UsageError("--min-sqnr cannot be held without running the program, so it does not go with --no-verify.")
+    if not verifies:
+        say("Not verified, as --no-verify asks.")
+    elif min_sqnr_db is None and runner_at_hand(**runner) is None:
+        say("Not verified: this Python has no ExecuTorch. Name one that has with --python.")
+    else:
+        way_out = " --no-verify writes it all the same." if min_sqnr_db is None else ""
+        with runner_output(f"Not verified, so nothing was written.{way_out}"):
+            _verify(result, files, runner, min_sqnr_db)
+    say(
+        "Nothing was written; -o names a file."
+        if path is None
+        else f"Wrote {result.after.save(path, overwrite=overwrite)}"
+    )
+
+
+def _verify(result: Any, files: tuple[str, ...], runner: dict[str, Any], min_sqnr_db: float | None) -> None:
+    from lowerlens.comparisons.reports import report_of
+
+    try:
+        verified = result.verify(given(files), **runner, min_sqnr_db=min_sqnr_db)
+    except RunnerError as error:
+        if any(runner.values()) or min_sqnr_db is not None:
+            raise
+        # A runtime that merely happens to be here is as good as none if it lacks the program's backend.
+        say(f"Not verified: the ExecuTorch here cannot run the original. {str(error).splitlines()[-1].lstrip(' |')}")
+        return
+    say(verified.headline)
+    if not verified.passed:
+        complain("Nothing was written.")
+        is_wrong = report_of(verified).has_failed or verified.findings["code"].isin(["bits_differ", "run_failed"]).any()
+        raise click.exceptions.Exit(1 if is_wrong else 2)
+
+
+def given(files: tuple[str, ...]) -> Any:
+    return files[0] if len(files) == 1 else files or None
+
+
+@contextmanager
+def runner_output(ending: str | None = None) -> Iterator[None]:
+    """A runner's last lines are shown as lines."""
+    try:
+        yield
+    except RunnerError as error:
+        problem, *output = str(error).split("\n")
+        complain(problem)
+        for line in output:
+            say(line, err=True)
+        if ending:
+            complain(ending)
+        raise click.exceptions.Exit(2) from error
