@@ -99,6 +99,9 @@ class Scorer:
     def __init__(self, bench: Bench, original: Program, batches: Batches, metric: Metric | None) -> None:
         self.bench, self.batches, self._metric = bench, batches, metric
         self._takes_inputs = metric is not None and "inputs" in inspect.signature(metric).parameters
+        # A metric is written for the user's own batches, and may make no sense of another method's.
+        given = [at for at, call in enumerate(batches.calls) if call.method not in batches.seeded]
+        self._measured = set(given or range(len(batches.calls)))
         self._reference = bench.outputs(original, batches.calls, "reference")
         # What the original scores against itself.
         self.ideal = self._score(range(len(batches.calls)), enumerate(self._reference()))
@@ -124,9 +127,9 @@ class Scorer:
                     "Give inputs= that it is meant for."
                 )
             noises += own
-            if self._metric and math.inf not in own:
+            if self._metric and number in self._measured and math.inf not in own:
                 metrics.append(self._measure(old, new, self.batches.calls[number].values))
-        is_whole = len(metrics) == len(numbers)
+        is_whole = metrics and len(metrics) == len(self._measured.intersection(numbers))
         return Score(float(np.mean(noises)), max(noises), float(np.mean(metrics)) if is_whole else None)
 
     def _measure(self, old: list[Elements], new: list[Elements], inputs: list[Any]) -> float:
