@@ -96,6 +96,11 @@ def test_weights_of_the_same_names_and_other_shapes_are_not_joined(tmp_path):
     assert "but the program needs" in repr(ll.load(path))
 
 
+def test_a_diff_says_which_record_it_could_not_use(tmp_path):
+    path = laid_out(tmp_path, {"a.pte": PROGRAM, "a.etrecord": "bert.etrecord"})
+    assert rows(ll.diff(ll.sample(PROGRAM), path).findings, "code", "place") == [("not_joined", "a.pte")]
+
+
 def test_an_option_that_needs_the_refused_program_says_why_there_is_none(tmp_path):
     with pytest.raises(ll.UsageError, match=r"needs program= as well\. a\.pte lies beside it, but"):
         ll.load(laid_out(tmp_path, {"a.etdp": TRACE, "a.pte": "cond.pte"}), method="forward")

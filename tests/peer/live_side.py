@@ -90,6 +90,8 @@ def manager_is_its_files():
         assert {"up", "norm", "down"} <= set(live.layers().modules["module"])
         assert set(live.findings["code"]) == set(wanted.findings["code"]) - {"joined"}
     assert_same(ll.pte.join_weights(own).after, ll.pte.join_weights(file).after)
+    again = ll.load(ll.pte.deduplicate(own).after.save(folder / "again.pte"))
+    assert list(again.findings.query("code == 'joined'")["place"]) == ["data", "etrecord"]
     assert "external_data_missing" in set(ll.load(own, alone=True).findings["code"])
 
 

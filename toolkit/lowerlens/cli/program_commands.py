@@ -119,9 +119,7 @@ def rewrite(
             "Choose a rewrite: --deduplicate, --extract, --inline, --join-weights, --keep-method, --limit-context, "
             "--replan-memory or --split-weights."
         )
-    # Moving bytes needs neither the record nor the weights, so those beside the file are then left unread.
-    trims = kept or join_weights or split_weights or limit_context is not None
-    program, results = Path(file) if trims and file != "-" else options.open_file(file), list[Any]()
+    program, results = options.open_file(file), list[Any]()
     for wanted, run, arguments in rewrites:
         if wanted:
             results.append(run(results[-1] if results else program, **arguments))

@@ -29,6 +29,8 @@ CHUNK_BYTES = 8 * 2**20
 class Source(ABC):
     name: str
     size: int
+    # It came from an object of its producer, so what belongs with it lies in no file either.
+    is_live = False
 
     @abstractmethod
     def _read(self, offset: int, size: int) -> bytes: ...

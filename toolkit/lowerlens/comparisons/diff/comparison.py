@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from lowerlens.base.artifact import Artifact, label_of, refuse_cut_off
+from lowerlens.base.artifact import Artifact, joining_findings, label_of, refuse_cut_off
 from lowerlens.base.errors import UsageError
 from lowerlens.base.findings import Finding, findings_frame
 from lowerlens.base.frames import frame, frame_of, rows_of
@@ -73,6 +73,10 @@ def diff(a: Any, b: Any, *, budgets: Mapping[str, str] | None = None) -> "Diff":
             f"diff compares files of one kind, but {before.name} is {before.kind} and {after.name} is {after.kind}."
         )
     checked, ledger = size_budgets(budgets, size_amounts(before, after) if budgets else {}), Ledger()
+    for side in (before, after):
+        ledger.findings += (
+            each._replace(place=label_of(side)) for each in joining_findings(side) if each.severity != "note"
+        )
     if budgets:
         size_evidence(ledger, before, after)
     return Diff(before, after, frame_of(Budget, checked.values()), ledger)

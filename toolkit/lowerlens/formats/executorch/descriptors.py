@@ -42,11 +42,16 @@ def _read_program(
     from lowerlens.formats.executorch.pte.program import Program, contents_of, model_map_of
 
     attached = tuple(map(named_weights_of, data))
+    record, records = (None, etrecord) if isinstance(etrecord, Candidates) else (etrecord, None)
+    count, is_live = None if tokens is None else as_count(tokens, "tokens"), content.source.is_live
     context = Context(
-        None, _checkpoint(weights), None if tokens is None else as_count(tokens, "tokens"), shapes=_shapes(shapes)
-    )
-    context = (
-        context._replace(records=etrecord) if isinstance(etrecord, Candidates) else context._replace(record=etrecord)
+        record,
+        _checkpoint(weights),
+        count,
+        is_renumbered=is_live,
+        owns_data=is_live,
+        records=records,
+        shapes=_shapes(shapes),
     )
     if content.starts(rb"....ET"):
         program = Program(PteContents(content.source, attached, context=context))

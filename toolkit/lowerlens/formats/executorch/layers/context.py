@@ -17,9 +17,9 @@ class Context(NamedTuple):
     checkpoint: Mapping[str, CheckpointTensor] | None = None
     # The length to assume for a dynamic input.
     tokens: int | None = None
-    # A rewrite gave its instructions new numbers, so no record but `record` fits it.
+    # A rewrite gave its instructions new numbers, or it is live. No saved record fits it, so `save` writes one.
     is_renumbered: bool = False
-    # A rewrite moved its weights, so it needs no .ptd but the one attached, if any, and `save` writes that.
+    # Likewise for its weights: it needs no .ptd but those attached, if any, and `save` writes them.
     owns_data: bool = False
     # In place of `record`, those to choose from once it is needed.
     records: Candidates | None = None

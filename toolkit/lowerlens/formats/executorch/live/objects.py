@@ -58,7 +58,9 @@ class _Pieces(list[bytes]):
 
 def _written(writer: Any, name: str) -> Source:
     writer.write_to_file(pieces := _Pieces())
-    return JoinedSource(pieces, name)
+    source = JoinedSource(pieces, name)
+    source.is_live = True
+    return source
 
 
 def _program(manager: Any) -> Live:

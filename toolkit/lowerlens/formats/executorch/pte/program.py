@@ -286,7 +286,7 @@ class Program(Artifact):
         """Write the file, streaming its weights. It appears whole or not at all.
 
         If a rewrite renumbered its record, that is written beside it as NAME.etrecord, and weights that were split
-        off as NAME.ptd: all files or none.
+        off as NAME.ptd: all files or none. So are the record and the external weights of a live program manager.
 
         Args:
             path: Where to write.
@@ -304,8 +304,10 @@ class Program(Artifact):
         with all_or_none():
             saved = save_source(self._contents.source, path, overwrite, progress)
             stem = saved.name.removesuffix(".pte")
-            for data in self._contents.data if context.owns_data else ():
-                save_source(data.source, saved.with_name(f"{stem}.ptd"), overwrite, progress)
+            files = self._contents.data if context.owns_data else ()
+            for number, data in enumerate(files):
+                name = f"{stem}.ptd" if len(files) == 1 else f"{stem}.{number}.ptd"
+                save_source(data.source, saved.with_name(name), overwrite, progress)
             if context.record and context.is_renumbered:
                 with saving(saved.with_name(f"{stem}.etrecord"), overwrite) as file:
                     write_record(context.record, file)
