@@ -227,6 +227,7 @@ SECTIONS: dict[str, dict[str, Code]] = {
         "values_missing": Code(_ERROR, _ALL, "Some logged tensors cannot be read."),
         "outputs_unpaired": Code(_ERROR, _ALL, "An output is missing, unreadable or of another size on one side."),
         "runs_unpaired": Code(_ERROR, _ALL, "One side has executions that the other lacks."),
+        "pairing_refuted": Code(_NOTE, _NONE, "Two tensors that seemed to be one value are not, and were left out."),
         "outputs_only": Code(_NOTE, _NONE, "Only outputs were logged, so no layer can be named."),
     },
     "Rewrites": {

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lowerlens.base.artifact import Artifact
 from lowerlens.base.findings import Finding
 from lowerlens.models.shapes import Dims
 from lowerlens.wire.source import Extent
 
 # Small enough for a pair of them and their difference to stay in a cache.
 _PIECE_ELEMENTS = 2**16
+# How two tensors are known to be the same value.
+BY_INSTRUCTION, BY_OP, BY_MODULE, BY_OUTPUT = "instruction", "op", "module", "output"
 
 
 @dataclass(frozen=True)
@@ -90,8 +93,26 @@ class LoggedStep(NamedTuple):
     weights: tuple[Extent | None, ...]
     # It is a layer with a matrix, a filter or a table.
     is_layer: bool
-    # It quantizes or dequantizes.
+    # It quantizes, or works with fewer bits than float32 has.
     rounds: bool
+    # Its result is the sum or the difference of its inputs, or has the elements of its first in their order.
+    adds: bool = False
+    repeats: bool = False
+
+
+class TensorName(NamedTuple):
+    """Tensors of two runs that share one are the same value, with their elements in the same order."""
+
+    kind: str
+    key: Hashable
+
+
+class ModuleResult(NamedTuple):
+    module: str
+    # Equal for tensors that have the same elements.
+    tensor: str
+    # How many different tensors of this size leave the module, in all its calls.
+    alike: int
 
 
 class Logged(NamedTuple):
@@ -110,8 +131,14 @@ class Logged(NamedTuple):
     # It was logged as what a delegate is given and, if so, which input of the method it is.
     is_given: bool = False
     input: int | None = None
-    # The modules whose one result of its size it is, the innermost first.
-    result_of: tuple[str, ...] = ()
+    # The surest come first.
+    names: tuple[TensorName, ...] = ()
+    # The modules that return it, the innermost first.
+    result_of: tuple[ModuleResult, ...] = ()
+    # The op of `node`.
+    node_op: str | None = None
+    # If a linear layer made it, that layer's weights, with a row for each result.
+    matrix: Elements | None = None
 
 
 @dataclass(frozen=True)
@@ -124,6 +151,8 @@ class LoggedRun:
     steps: Sequence[LoggedStep] = ()
     # How many tensors and numbers the method gives, if its program is known.
     output_count: int | None = None
+    # Its delegates give tensors that nothing outside them reads, as after `expose`.
+    is_exposed: bool = False
 
 
 class LoggedTrace(NamedTuple):
@@ -132,6 +161,21 @@ class LoggedTrace(NamedTuple):
     # The methods of its program that do any work.
     methods: Sequence[str]
     findings: Sequence[Finding]
+
+
+class ModelInput(NamedTuple):
+    # The argument's position or keyword, and then the keys and positions inside it. Empty if that is not known.
+    path: tuple[str | int, ...]
+    value: Any
+
+
+class LoggedBuilds(NamedTuple):
+    """Programs that were run here, on equal inputs."""
+
+    traces: Sequence[Sequence[Artifact]]
+    methods: list[str]
+    # Those of the first call.
+    inputs: Sequence[ModelInput]
 
 
 class Trial(NamedTuple):

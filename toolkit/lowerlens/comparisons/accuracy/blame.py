@@ -1,13 +1,21 @@
-"""Whether the error at a point was inherited or added, and which layers can have added it."""
+"""Whether a point inherited or added its error, which layers can have added it, and how much reaches the outputs.
+
+Noise is a share of the signal. Each point's noise is split between the points that it was made from and the work in
+between. Going back from the outputs through those splits charges every part of their noise to where it began, so a
+layer whose error is scaled down or drowned in a residual sum counts for little.
+"""
 
 import hashlib
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from lowerlens.base.errors import MismatchError
-from lowerlens.comparisons.accuracy.metrics import Metrics
+from lowerlens.comparisons.accuracy.metrics import Metrics, as_noise
 from lowerlens.comparisons.accuracy.pairing import TensorPair
 from lowerlens.models.layers.tree import common_module
 from lowerlens.models.logged import LoggedRun, LoggedStep
@@ -17,40 +25,59 @@ from lowerlens.wire.source import Extent
 _SAME_INPUT_DB = 60
 # One backend stores a scalar as a weight where another has it as a setting.
 _SCALAR_BYTES = 8
+# The least share of a sum that a branch is taken to have, where the branch itself was not logged.
+_LEAST_BRANCH = 0.05
+# A layer in full precision is not expected to magnify noise more than this.
+_MOST_GAIN = 10
+# The rows of a layer's input that are used to tell its own error from what it passes on.
+_MOST_ROWS = 64
 
 
 class StepsBehind(NamedTuple):
     """The steps behind a tensor, back to the tensors that were compared."""
 
     steps: list[int]
-    # Rows of the points at which it begins, and the method's inputs that it reads.
-    points: list[int]
+    # Rows of the points at which it begins: those that are only added to it, as by a residual sum, and the others.
+    summands: list[int]
+    operands: list[int]
+    # The method's inputs that it reads.
     inputs: set[int]
+
+    @property
+    def points(self) -> list[int]:
+        return [*self.summands, *self.operands]
 
 
 class Blame(NamedTuple):
-    # Noise as a share of the signal: the most that came in, and how much more there is now.
     inherited: float | None = None
     added: float | None = None
     # The modules in which it can have been added.
     suspects: tuple[str, ...] = ()
+    # The part of the outputs' noise that began as `added`.
+    reaching: float | None = None
 
 
 def noise_of(figures: Metrics) -> float | None:
-    return None if figures.sqnr_db is None else float(10 ** (-max(figures.sqnr_db, -300) / 10))
+    return None if figures.sqnr_db is None else as_noise(max(figures.sqnr_db, -300))
 
 
 def _stretch(steps: Sequence[LoggedStep], last: int, points: Mapping[int | None, int]) -> StepsBehind:
-    found, pending = StepsBehind([], [], set()), [last]
-    seen = {last}
+    """Along each way back, `way` is whether it has only sums and copies so far, and whether it has a sum."""
+    found, pending = StepsBehind([], [], [], set()), [(last, (True, False))]
+    seen = set(pending)
     while pending:
-        step = steps[at := pending.pop()]
+        at, (is_direct, has_sum) = pending.pop()
+        step = steps[at]
         found.steps.append(at)
         found.inputs.update(step.inputs)
-        for source in (each for each in step.sources if each not in seen):
-            seen.add(source)
-            (found.points if source in points else pending).append(points.get(source, source))
-    return found._replace(steps=sorted(found.steps))
+        way = (True, has_sum or step.adds) if is_direct and (step.adds or step.repeats) else (False, False)
+        for source in (each for each in step.sources if (each, way) not in seen):
+            seen.add((source, way))
+            if source in points:
+                (found.summands if all(way) else found.operands).append(points[source])
+            else:
+                pending.append((source, way))
+    return found._replace(steps=sorted(set(found.steps)))
 
 
 class Blamer:
@@ -59,7 +86,7 @@ class Blamer:
     def __init__(
         self, baseline: LoggedRun | None, candidate: LoggedRun, pairs: Sequence[TensorPair], figures: Sequence[Metrics]
     ) -> None:
-        self._runs, self._pairs, self._figures = (baseline, candidate), pairs, figures
+        self._runs, self.pairs, self.figures = (baseline, candidate), pairs, figures
         # For each side, the first point that each step made.
         self._points = [
             {
@@ -74,6 +101,23 @@ class Blamer:
     def _stretch(self, side: int, pair: TensorPair) -> StepsBehind | None:
         run, step = self._runs[side], pair.of_side(side).step
         return None if run is None or step is None else _stretch(run.steps, step, self._points[side])
+
+    @cached_property
+    def stretches(self) -> list[StepsBehind | None]:
+        """The candidate's, for each point."""
+        return [self._stretch(1, pair) for pair in self.pairs]
+
+    def first_of(self, row: int) -> int:
+        """The row at which a tensor that is listed again was judged: as a delegate's input, or for an outer module."""
+        own = self.pairs[row].candidate
+        first = row if own.step is None else self._points[1].get(own.step, row)
+        return first if own.is_given or own.elements is self.pairs[first].candidate.elements else row
+
+    def rounds(self, stretch: StepsBehind) -> bool:
+        return any(self._runs[1].steps[at].rounds for at in stretch.steps)
+
+    def only_repeats(self, stretch: StepsBehind) -> bool:
+        return all(self._runs[1].steps[at].repeats for at in stretch.steps)
 
     def _recipe(self, side: int, stretch: StepsBehind | None) -> Counter[Hashable] | None:
         """What a stretch does, with its weights. None if that is not known."""
@@ -103,26 +147,105 @@ class Blamer:
             found.append((digests, sum(step.rounds for step in steps), pair.of_side(side).elements.dtype))
         return found[0] == found[1]
 
-    def _is_seen_again(self, pair: TensorPair) -> bool:
-        """A delegate's input was judged where it was made, unless the two sides made it with different ops."""
-        row = self._points[1].get(pair.candidate.step)
-        return pair.candidate.is_given and (row is None or self._pairs[row] is not pair)
+    def _only_passes_on(self, pair: TensorPair, stretch: StepsBehind, gain: float) -> bool:
+        steps = [self._runs[1].steps[at] for at in stretch.steps]
+        if self._runs[0] is not None and self._has_same_numbers(pair, stretch):
+            return True
+        if self.rounds(stretch) or any(None in step.weights for step in steps):
+            return False
+        # Eager weights are not known, so a layer is trusted unless it makes the noise far worse.
+        if self._runs[0] is None:
+            return gain < _MOST_GAIN or not any(step.is_layer for step in steps)
+        return self.only_repeats(stretch)
 
-    def blame(self, pair: TensorPair, figures: Metrics, least_noise: float) -> Blame:
-        """Noise below `least_noise` is rounding. Work that is the same on both sides only passes an error on."""
-        noise, stretch = noise_of(figures), self._stretch(1, pair)
-        if stretch is None or self._is_seen_again(pair) or (noise is None and not figures.new_nonfinite):
-            return Blame()
-        before = [self._figures[row] for row in stretch.points]
-        inherited = max((noise_of(each) or 0 for each in before), default=0.0)
-        is_new = bool(figures.new_nonfinite) and not any(each.new_nonfinite for each in before)
-        if not is_new and (
-            (noise or 0) <= max(inherited, least_noise) or (inherited and self._has_same_numbers(pair, stretch))
+    def blames(self, least_noise: float, ends: Sequence[int]) -> list[Blame]:
+        """Noise below `least_noise` is rounding. `ends` are the rows of the outputs."""
+        rows = sorted(range(len(self.pairs)), key=lambda row: self.pairs[row].candidate.step or 0)
+        blames, sources, disturbed = [Blame()] * len(rows), dict[int, dict[int, float]](), set[int]()
+        for row in rows:
+            stretch, noise = self.stretches[row], noise_of(self.figures[row])
+            if stretch is None or self.first_of(row) != row or (noise is None and not self.figures[row].new_nonfinite):
+                continue
+            is_disturbed = not disturbed.isdisjoint(stretch.points)
+            sources[row] = self._carried(row, stretch)
+            blames[row] = self._blame(row, stretch, sources[row], least_noise, is_disturbed)
+            disturbed.update([row] if is_disturbed or (noise or 0) > least_noise else [])
+        passing = defaultdict[int, float](float)
+        for row in ends:
+            passing[self.first_of(row)] += noise_of(self.figures[row]) or 0
+        for row in (each for each in reversed(rows) if each in sources):
+            inherited, added = blames[row].inherited or 0, blames[row].added or 0
+            own = added / (added + inherited) if 0 < added < math.inf else 0.0
+            blames[row] = blames[row]._replace(reaching=added if added == math.inf else passing[row] * own)
+            whole = sum(sources[row].values())
+            for source, noise in sources[row].items() if whole else ():
+                passing[source] += passing[row] * (1 - own) * noise / whole
+        return blames
+
+    def _power(self, row: int) -> float:
+        """The mean square of the baseline's tensor."""
+        figures, elements = self.figures[row], self.pairs[row].baseline.elements
+        if figures.mse and (noise := noise_of(figures)):
+            return figures.mse / noise
+        squares = (np.square(each[np.isfinite(each)], dtype=np.float64).sum() for each in elements.pieces(True))
+        return float(sum(squares)) / max(elements.count, 1)
+
+    def _carried(self, row: int, stretch: StepsBehind) -> dict[int, float]:
+        """The noise that each point before would give it. Errors add up in a sum, and keep their share elsewhere."""
+        carried, branch = defaultdict[int, float](float), 1.0
+        if stretch.summands and (power := self._power(row)):
+            for each in stretch.summands:
+                carried[each] += (self.figures[each].mse or 0) / power
+            branch = max(1 - sum(map(self._power, stretch.summands)) / power, _LEAST_BRANCH) if stretch.operands else 0
+        for each in stretch.operands:
+            carried[each] += branch * (noise_of(self.figures[each]) or 0)
+        return carried
+
+    def _blame(
+        self, row: int, stretch: StepsBehind, carried: Mapping[int, float], least_noise: float, is_disturbed: bool
+    ) -> Blame:
+        pair, figures = self.pairs[row], self.figures[row]
+        noise = noise_of(figures) or 0
+        inherited = sum(carried.values()) if stretch.summands else max(carried.values(), default=0.0)
+        if figures.new_nonfinite and not any(self.figures[each].new_nonfinite for each in stretch.points):
+            added = math.inf
+        elif noise <= least_noise or (
+            is_disturbed and self._only_passes_on(pair, stretch, noise / inherited if inherited else math.inf)
         ):
+            added = 0.0
+        elif is_disturbed and (own := self._own_share(row, stretch)) is not None:
+            inherited, added = noise * (1 - own), noise * own
+        else:
+            added = max(noise - inherited, 0.0)
+        if not added:
             return Blame(inherited, 0.0)
         steps = [self._runs[1].steps[at] for at in stretch.steps]
-        suspects = dict.fromkeys(each.module for each in self._changed(pair, stretch) or steps if each.module)
-        return Blame(inherited, float("inf") if is_new else (noise or 0) - inherited, tuple(suspects))
+        working = [step for step in steps if step.rounds or not step.repeats] or steps
+        suspects = dict.fromkeys(each.module for each in self._changed(pair, stretch) or working if each.module)
+        return Blame(inherited, added, tuple(suspects))
+
+    def _own_share(self, row: int, stretch: StepsBehind) -> float | None:
+        """Of a linear layer's error, the part that is not the baseline's weights times the error of its input.
+
+        Deep in a model, how a layer happens to scale the noise that it inherits hides all that it adds itself.
+        """
+        pair, steps = self.pairs[row], [self._runs[1].steps[at] for at in stretch.steps]
+        matrix, working = pair.baseline.matrix, [step for step in steps if not (step.repeats or step.adds)]
+        if matrix is None or len(stretch.points) != 1 or len(working) != 1 or not working[0].is_layer:
+            return None
+        (width, depth), given = matrix.dims, self.pairs[stretch.points[0]]
+        count = pair.candidate.elements.count // width
+        if (count * width, count * depth) != (pair.candidate.elements.count, given.candidate.elements.count):
+            return None
+        stride = -(-count // _MOST_ROWS)
+        old_in, new_in, old, new = (
+            side.elements.array().reshape(count, -1)[::stride].astype(np.float32) for side in (*given[:2], *pair[:2])
+        )
+        with np.errstate(all="ignore"):
+            # An activation that is folded into the layer lets nothing through where it is flat.
+            passed = np.where((old == 0) & (new == 0), 0, (new_in - old_in) @ matrix.array().astype(np.float32).T)
+            own, other = (float(np.square(each, dtype=np.float64).sum()) for each in (new - old - passed, passed))
+        return own / (own + other) if 0 < own + other < math.inf else None
 
     def _changed(self, pair: TensorPair, stretch: StepsBehind) -> list[LoggedStep]:
         """The steps whose weights the other side lacks or, where that is not known, the layers."""
@@ -135,20 +258,19 @@ class Blamer:
 
     def check_inputs(self) -> None:
         """An input is logged only if a delegate is given it. Any other shows in what the same work makes of it."""
-        for pair, figures in zip(self._pairs, self._figures, strict=True):
+        for pair, figures, stretch in zip(self.pairs, self.figures, self.stretches, strict=True):
             if not figures.max_abs and not figures.new_nonfinite:
                 continue
             if pair.candidate.input is not None and pair.baseline.input is not None:
                 if pair.baseline.elements.dtype == pair.candidate.elements.dtype:
                     raise self._other_inputs({pair.candidate.input}, "as the delegate was given it", figures)
                 continue
-            stretch = self._stretch(1, pair)
             is_far = figures.sqnr_db is not None and figures.sqnr_db < _SAME_INPUT_DB
             if (
                 is_far
                 and stretch
                 and stretch.inputs
-                and not any(self._figures[row].max_abs for row in stretch.points)
+                and not any(self.figures[row].max_abs for row in stretch.points)
                 and self._is_same_work(pair, stretch)
             ):
                 raise self._other_inputs(

@@ -67,7 +67,8 @@ def metrics_of(pieces: Iterable[tuple[NDArray[Any], NDArray[Any]]]) -> Metrics:
 class Point(NamedTuple):
     # Missing for an eager output.
     baseline_instruction: int | None
-    candidate_instruction: int
+    # Missing for an output of which no maker is known.
+    candidate_instruction: int | None
     position: int
     op: str | None
     module: str | None
@@ -77,9 +78,11 @@ class Point(NamedTuple):
     cosine: float | None
     new_nonfinite: int | None
     diverges: bool
-    # The worst ratio among the points that it was made from, and the ratio if it had only the noise beyond theirs.
+    # The ratio if it had only the noise of the points that it was made from, and if it had only the rest.
     inherited_db: float | None
     added_db: float | None
+    # The ratio of the outputs, if they had only the noise that is added here.
+    output_db: float | None
     # The innermost module that holds all of `suspects`, the modules that can have added that noise.
     added_in: str | None
     suspects: tuple[str, ...]
@@ -87,6 +90,7 @@ class Point(NamedTuple):
     paired_by: str
     # In the candidate's delegate, the node that made it.
     node: int | None
+    node_op: str | None
     method: str | None
     # Among the candidate's executions that logged values.
     run: int
@@ -116,11 +120,21 @@ class Unpaired(NamedTuple):
 
 class LayerRow(NamedTuple):
     module: str | None
-    added_db: float
-    # Of all the noise that is added. Missing where some of that is a new NaN.
+    output_db: float
+    # Of the noise that reaches the outputs. Missing where some of that is a new NaN, or there is none.
     share: float | None
-    # The row of `points` at which it adds most.
+    added_db: float
+    # The row of `points` from which most reaches the outputs.
     row: int
+
+
+def decibels(noise: float) -> float:
+    """Of noise as a share of the signal."""
+    return -10 * math.log10(noise) if noise else math.inf
+
+
+def as_noise(ratio_db: float) -> float:
+    return math.inf if ratio_db == -math.inf else float(10 ** (-max(ratio_db, -3000) / 10))
 
 
 def first_wrong(points: Sequence[Point]) -> int | None:
@@ -133,18 +147,16 @@ def first_wrong(points: Sequence[Point]) -> int | None:
 
 def ranked_layers(points: Sequence[Point]) -> list[LayerRow]:
     """Without modules, each point stands for itself."""
-    noises: dict[str | int, dict[int, float]] = defaultdict(dict)
+    noises: dict[str | int, dict[int, tuple[float, float]]] = defaultdict(dict)
     for row, point in enumerate(points):
         if point.added_db is not None and point.added_db < math.inf:
-            noises[row if point.added_in is None else point.added_in][row] = 10 ** (-point.added_db / 10)
-    whole = sum(sum(own.values()) for own in noises.values())
-    layers = [
-        LayerRow(
-            key if isinstance(key, str) else None,
-            -10 * math.log10(noise := sum(own.values())),
-            noise / whole if math.isfinite(whole) else None,
-            max(own, key=own.__getitem__),
-        )
-        for key, own in noises.items()
-    ]
-    return sorted(layers, key=lambda layer: layer.added_db)
+            reaching = 0.0 if point.output_db is None else as_noise(point.output_db)
+            noises[row if point.added_in is None else point.added_in][row] = reaching, as_noise(point.added_db)
+    whole = sum(reaching for own in noises.values() for reaching, _ in own.values())
+    layers = []
+    for key, own in noises.items():
+        reaching, added = map(sum, zip(*own.values(), strict=True))
+        share = reaching / whole if 0 < whole < math.inf else None
+        module = key if isinstance(key, str) else None
+        layers.append(LayerRow(module, decibels(reaching), share, decibels(added), max(own, key=own.__getitem__)))
+    return sorted(layers, key=lambda layer: (layer.output_db, layer.added_db))

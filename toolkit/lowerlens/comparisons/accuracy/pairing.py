@@ -4,20 +4,17 @@ What has no sure partner is left alone.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from lowerlens.base.findings import finding
-from lowerlens.base.units import counted, format_tensor, listed
+from lowerlens.base.units import counted, format_tensor
 from lowerlens.comparisons.accuracy.metrics import Metrics, OutputError, metrics_of
-from lowerlens.comparisons.accuracy.sides import OUTPUT, output_number
 from lowerlens.comparisons.gate import Evidence, Ledger
 from lowerlens.comparisons.sides import have_same_modules, named_modules
-from lowerlens.models.logged import Elements, Logged, LoggedRun
-
-BY_INSTRUCTION, BY_MODULE = "instruction", "module"
+from lowerlens.models.logged import BY_INSTRUCTION, BY_OUTPUT, Elements, Logged, LoggedRun, TensorName
 
 
 class TensorPair(NamedTuple):
@@ -49,63 +46,40 @@ def _instructions(run: LoggedRun, uses_modules: bool) -> dict[Hashable, list[lis
     return found
 
 
-def pair_runs(baseline: LoggedRun, candidate: LoggedRun) -> list[TensorPair]:
-    """Whole instructions pair in order, if both sides have as many of their kind. Modules' results pair after that."""
+def _by_instruction(baseline: LoggedRun, candidate: LoggedRun) -> Iterator[tuple[Logged, Logged]]:
+    """Whole instructions pair in order, if both sides have as many of their kind."""
     modules = (named_modules(tensor.module for tensor in run.tensors) for run in (baseline, candidate))
     uses_modules = have_same_modules(*modules)
     old, new = (_instructions(each, uses_modules) for each in (baseline, candidate))
-    pairs = [
-        TensorPair(one, other)
-        for key, own in new.items()
-        if len(old.get(key, ())) == len(own)
-        for ones, others in zip(old[key], own, strict=True)
-        for one, other in zip(ones, others, strict=True)
-        if is_comparable(one.elements, other.elements)
-    ]
-    taken = {id(each) for pair in pairs for each in pair[:2]}
-    results = {key: each for key, each in _results(baseline.tensors).items() if id(each) not in taken}
-    for key, other in _results(candidate.tensors).items():
-        one = results.get(key)
-        if one and not {id(one), id(other)} & taken and is_comparable(one.elements, other.elements):
-            pairs.append(TensorPair(one, other, BY_MODULE))
-            taken |= {id(one), id(other)}
-    return _in_running_order(pairs, candidate)
+    for key, own in new.items():
+        for ones, others in zip(old[key], own, strict=True) if len(old.get(key, ())) == len(own) else ():
+            yield from zip(ones, others, strict=True)
 
 
-def _results(tensors: Sequence[Logged]) -> dict[tuple[str, int], Logged]:
-    """By module and length, the first tensor of real numbers that holds that result."""
-    found: dict[tuple[str, int], Logged] = {}
-    for each in sorted(tensors, key=lambda each: "float" not in each.elements.dtype):
-        for module in each.result_of:
-            found.setdefault((module, each.elements.count), each)
-    return found
+def _names(tensor: Logged) -> list[tuple[TensorName, int]]:
+    return [(name, tensor.elements.count) for name in tensor.names]
 
 
-def _in_running_order(pairs: list[TensorPair], candidate: LoggedRun) -> list[TensorPair]:
-    order = {id(each): number for number, each in enumerate(candidate.tensors)}
-    return sorted(pairs, key=lambda pair: order[id(pair.candidate)])
-
-
-def pair_with_eager(eager: Mapping[str, Elements], candidate: LoggedRun) -> tuple[list[TensorPair], list[str]]:
-    """The pairs, and the modules that have none. A tensor that several modules return counts for the innermost."""
-    prefix = _prefix(eager, candidate)
-    pairs, found = dict[int, TensorPair](), {name for name in eager if output_number(name) is not None}
-    for (module, _), each in _results(candidate.tensors).items():
-        name = module.removeprefix(prefix) if module.startswith(prefix) else None
-        if name in eager and is_comparable(elements := eager[name or ""], each.elements):
-            found.add(name or "")
-            pairs.setdefault(
-                id(each), TensorPair(Logged(None, 0, None, elements, name), each._replace(module=module), BY_MODULE)
-            )
-    order = {id(each): number for number, each in enumerate(candidate.tensors)}
-    return [pairs[key] for key in sorted(pairs, key=order.__getitem__)], [name for name in eager if name not in found]
-
-
-def _prefix(eager: Mapping[str, Elements], candidate: LoggedRun) -> str:
-    """An export often wraps the model whose modules were hooked."""
-    modules = {module for each in candidate.tensors for module in each.result_of}
-    wrappers = {"", *(f"{module.partition('.')[0]}." for module in modules)}
-    return max(sorted(wrappers), key=lambda prefix: sum(prefix + name in modules for name in eager))
+def pair_runs(baseline: LoggedRun, candidate: LoggedRun) -> list[TensorPair]:
+    """In the candidate's order. Equal instructions can come in another order, so a tensor's name overrules them."""
+    named: dict[tuple[TensorName, int], Logged] = {}
+    # The first with a name has it before any rounding.
+    for each in (each for each in baseline.tensors if not each.is_given):
+        for key in _names(each):
+            named.setdefault(key, each)
+    placed = {id(other): one for one, other in _by_instruction(baseline, candidate)}
+    pairs, seen = [], set[TensorName]()
+    for own in candidate.tensors:
+        found = [(named[key], key[0].kind) for key in _names(own) if key in named]
+        partner = placed.get(id(own))
+        if partner and (not found or not partner.names or not set(partner.names).isdisjoint(own.names)):
+            found = [(partner, BY_INSTRUCTION)]
+        elif own.is_given and not seen.isdisjoint(own.names):
+            continue
+        if found and is_comparable(found[0][0].elements, own.elements):
+            pairs.append(TensorPair(found[0][0], own, found[0][1]))
+            seen.update(own.names)
+    return pairs
 
 
 class PairedOutputs(NamedTuple):
@@ -125,31 +99,13 @@ def metrics_between(one: Elements, other: Elements) -> Metrics:
 def pair_outputs(old: LoggedRun, new: LoggedRun) -> PairedOutputs:
     """By position, from the end: a method gives the state that it changed before its own results."""
     fewest = min(len(old.outputs), len(new.outputs))
-    pairs = list(map(TensorPair, old.outputs[len(old.outputs) - fewest :], new.outputs[len(new.outputs) - fewest :]))
+    ends = (run.outputs[len(run.outputs) - fewest :] for run in (old, new))
+    pairs = [TensorPair(one, other, BY_OUTPUT) for one, other in zip(*ends, strict=True)]
     logged = max(len(old.outputs), len(new.outputs))
     count = max(logged, old.output_count or 1, new.output_count or 1)
     of_all = f", of the method's {count:,}" if count > logged > 0 else ""
     shortfall = f"The baseline logged {counted(len(old.outputs), 'output')} and the candidate {len(new.outputs):,}"
     return PairedOutputs(pairs, count, f"{shortfall}{of_all}.")
-
-
-def pair_eager_outputs(eager: Mapping[str, Elements], new: LoggedRun) -> PairedOutputs:
-    """By position if there are as many. Otherwise each goes with the next of the method's that has its size."""
-    numbered = sorted((number, name) for name in eager if (number := output_number(name)) is not None)
-    pairs, left = [], list(new.outputs)
-    for number, name in numbered:
-        alike = [each for each in left if len(numbered) == len(new.outputs) or each.elements.count == eager[name].count]
-        for each in (alike or left)[:1]:
-            pairs.append(TensorPair(Logged(None, number, None, eager[name]), each))
-            left = [other for other in left if other is not each]
-    count = max(len(numbered), len(new.outputs), new.output_count or 1)
-    shortfall = f"The baseline has {counted(len(numbered), 'output')} and the candidate {len(new.outputs):,}."
-    if left:
-        shortfall = (
-            f"The candidate's output {listed(each.position for each in left)} was not compared. Give the baseline "
-            f"every output of the model, as a tuple under {OUTPUT!r} or under {OUTPUT!r}, '{OUTPUT}[1]' and so on."
-        )
-    return PairedOutputs(pairs, count, shortfall)
 
 
 def compare_outputs(

@@ -15,10 +15,11 @@ from lowerlens.base.findings import findings_frame
 from lowerlens.base.frames import frame, frame_of
 from lowerlens.base.units import counted
 from lowerlens.comparisons.accuracy import wording
-from lowerlens.comparisons.accuracy.metrics import LayerRow, OutputError, Point, Unpaired, ranked_layers
-from lowerlens.comparisons.accuracy.pairing import BY_INSTRUCTION, TensorPair
+from lowerlens.comparisons.accuracy.metrics import LayerRow, OutputError, Point, Unpaired, first_wrong, ranked_layers
+from lowerlens.comparisons.accuracy.pairing import TensorPair
 from lowerlens.comparisons.gate import Evidence, Ledger, is_proven
 from lowerlens.comparisons.reports import ComparisonResult, Report
+from lowerlens.models.logged import BY_INSTRUCTION
 
 
 class Compared(NamedTuple):
@@ -31,8 +32,11 @@ class Compared(NamedTuple):
     ledger: Ledger
     # A tensor inside the candidate has a NaN or an infinity that the baseline's lacks.
     has_new_nonfinite: bool
-    # For a rewrite, of which only outputs are compared: the runs in which those have the very same bits.
+    # For a rewrite, the runs in which the outputs have the very same bits.
     identical_runs: int | None = None
+    # The candidate logged tensors from inside its delegates, and has work in fewer bits than float32's.
+    is_exposed: bool = False
+    is_quantized: bool = False
 
 
 class Accuracy(ComparisonResult):
@@ -63,9 +67,10 @@ class Accuracy(ComparisonResult):
 
     @frame
     def layers(self) -> pd.DataFrame:
-        """The modules that add error, the one that adds most first. What they inherit does not count.
+        """The modules that add error, by how much of it reaches the outputs. What they inherit does not count.
 
-        `row` is a module's worst row of `points`.
+        That is an estimate from one run of each side. `ll.pte.sensitivity` measures what leaving a layer in float
+        gains. `row` is a module's worst row of `points`.
         """
         return frame_of(LayerRow, ranked_layers(self._compared.points))
 
@@ -86,10 +91,14 @@ class Accuracy(ComparisonResult):
 
     @property
     def first_divergence(self) -> "pd.Series[Any] | None":
-        """The first row of `points` that diverges, or None. Pairs of whole instructions are surer, and come first."""
-        diverging = self.points[self.points["diverges"]]
-        surest = diverging[diverging["paired_by"] == BY_INSTRUCTION]
-        return None if diverging.empty else (diverging if surest.empty else surest).iloc[0]
+        """The first row of `points` that diverges, or None. An output below the threshold always gives one.
+
+        Unless the candidate was exposed, pairs of whole instructions come first.
+        """
+        points = self._compared.points
+        surest = (row for row, each in enumerate(points) if each.diverges and each.paired_by == BY_INSTRUCTION)
+        row = first_wrong(points) if self._compared.is_exposed else next(surest, first_wrong(points))
+        return None if row is None else self.points.iloc[row]
 
     @property
     def passed(self) -> bool:
@@ -103,7 +112,8 @@ class Accuracy(ComparisonResult):
             return wording.verification(
                 compared.outputs, compared.identical_runs, compared.ledger.findings, self.passed
             )
-        return wording.headline(compared.points, compared.outputs, compared.ledger.findings, self.threshold_db)
+        lead = wording.headline(compared.points, compared.outputs, compared.ledger.findings, self.threshold_db)
+        return lead + wording.next_step(compared.points) * compared.is_quantized
 
     def arrays(self, row: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Read the two tensors of a point.
@@ -187,7 +197,7 @@ def _has_failed(accuracy: Accuracy) -> bool:
 def accuracy_notes(accuracy: Accuracy) -> list[str]:
     """The last one counts the tensors."""
     compared = compared_of(accuracy)
-    notes = wording.notes(compared.points, compared.unpaired, compared.ledger.findings)
+    notes = wording.notes(compared.points, compared.unpaired, compared.ledger.findings, compared.is_exposed)
     if compared.identical_runs is not None:
         notes[-1] = (
             f"Compared: {counted(len(compared.outputs), 'output')}. The tensors inside a rewrite are not compared."

@@ -7,8 +7,9 @@ from lowerlens.base.findings import Finding, by_severity
 from lowerlens.base.units import counted, format_share, listed
 from lowerlens.comparisons.accuracy.metrics import OutputError, Point, Unpaired, first_wrong, ranked_layers
 from lowerlens.comparisons.reports import with_place
+from lowerlens.models.logged import BY_OUTPUT
 
-HEADINGS = ("Where", "Adds", "Share", "Inherits", "SQNR", "Largest error")
+HEADINGS = ("Where", "Share of the outputs' error", "Adds", "Inherits", "SQNR", "Largest error")
 MOST_ROWS = 10
 # One layer is the cause, rather than the worst of many, if it adds this share of the noise.
 _SOLE_CAUSE_SHARE = 0.9
@@ -30,7 +31,15 @@ def place_of(point: Point) -> str:
     """The layer that added its error, as far as that can be told."""
     if len(point.suspects) > 1:
         return f"one of {len(point.suspects):,} modules in {point.added_in or 'the model'}"
-    return point.added_in or point.module or f"{point.op} at {point.candidate_instruction}"
+    return point.added_in or point.module or label_of_point(point)
+
+
+def label_of_point(point: Point) -> str:
+    if point.paired_by == BY_OUTPUT:
+        return f"output {point.position}"
+    if point.node_op:
+        return f"{point.node_op} at {point.candidate_instruction}, node {point.node}"
+    return f"{point.op} at {point.candidate_instruction}"
 
 
 def _first(points: Sequence[Point]) -> Point | None:
@@ -72,26 +81,35 @@ def headline(
         end = f"{which}{of} {verb} {_how_far(worst) or 'no finite value'}"
     if idle := dict.fromkeys(each.place for each in errors if each.code == "method_not_run"):
         end += f", and {listed(idle)} {'was' if len(idle) == 1 else 'were'} not compared"
-    first, layers = _first(points), ranked_layers(points)
+    first = _first(points)
     if first is None:
-        compared = sum(each.new_nonfinite is not None for each in points)
+        compared = sum(each.new_nonfinite is not None and each.paired_by != BY_OUTPUT for each in points)
         lead = (
             f"Nothing diverges below {threshold_db:g} dB in {counted(compared, 'tensor')}"
             if compared
             else "No tensor inside could be compared"
         )
         return f"{lead}{', but not all could be compared' if errors and compared and not idle else ''}; {end}"
-    lead = f"The numbers first go wrong in {place_of(first)} ({_how_far(first)})"
-    if (
-        layers
-        and layers[0].share is not None
-        and (top := points[layers[0].row]) is not first
-        and layers[0].module != first.added_in
-    ):
-        lead += f", and {place_of(top)} adds the most error ({format_share(layers[0].share, 1)})"
-    elif len(layers) > 1 and (layers[0].share or 1) < _SOLE_CAUSE_SHARE:
-        lead += f", which also adds the most error ({format_share(layers[0].share or 0, 1)})"
-    return f"{lead}; {end}"
+    if all(each.paired_by == BY_OUTPUT and not each.suspects for each in points):
+        return f"{end[0].upper()}{end[1:]}, and no tensor inside could be compared to tell why"
+    return f"{_culprits(points, first)}; {end}"
+
+
+def _culprits(points: Sequence[Point], first: Point) -> str:
+    lead, layers = f"The numbers first go wrong in {place_of(first)} ({_how_far(first)})", ranked_layers(points)
+    if not layers or layers[0].share is None:
+        return lead
+    most = f"the most error to the outputs (an estimated {format_share(layers[0].share, 1)})"
+    if (top := points[layers[0].row]) is not first and layers[0].module != first.added_in:
+        return f"{lead}, and {place_of(top)} sends {most}"
+    return f"{lead}, which also sends {most}" if layers[0].share < _SOLE_CAUSE_SHARE else lead
+
+
+def next_step(points: Sequence[Point]) -> str:
+    """For a quantized candidate, a sentence to follow the headline."""
+    layers = ranked_layers(points)
+    is_spread = len(layers) > 1 and layers[0].share is not None
+    return ". ll.pte.sensitivity measures what leaving each layer in float gains" if is_spread else ""
 
 
 def verification(outputs: Sequence[OutputError], identical: int, findings: Sequence[Finding], passed: bool) -> str:
@@ -118,18 +136,21 @@ def table(points: Sequence[Point], outputs: Sequence[OutputError]) -> list[list[
     for layer in ranked_layers(points)[:MOST_ROWS]:
         point, share = points[layer.row], "" if layer.share is None else format_share(layer.share, 1)
         added = "NaN" if point.new_nonfinite and layer.added_db == -math.inf else format_db(layer.added_db)
-        rows.append([place_of(point), added, share, format_db(point.inherited_db), _how_far(point), largest(point)])
+        rows.append([place_of(point), share, added, format_db(point.inherited_db), _how_far(point), largest(point)])
     return rows + [[label, "", "", "", _how_far(each), largest(each)] for label, each in shown_outputs(outputs).items()]
 
 
-def notes(points: Sequence[Point], unpaired: Sequence[Unpaired], findings: Sequence[Finding]) -> list[str]:
+def notes(
+    points: Sequence[Point], unpaired: Sequence[Unpaired], findings: Sequence[Finding], is_exposed: bool
+) -> list[str]:
     found = list(map(with_place, by_severity(findings)))
     first = _first(points)
     if first and len(first.suspects) > 1:
-        found.append(
-            f"No tensor was logged between the modules in which the error can begin: {listed(first.suspects, 8)}. A "
-            "delegate logs only what goes in and comes out. To see more, export both sides with a call for each op, "
-            "as XnnpackPartitioner(per_op_mode=True) does."
+        between = f"Nothing was compared between the modules where the error can begin: {listed(first.suspects, 8)}."
+        advice = (
+            " A delegate logs only what goes in and comes out. To see inside XNNPACK, give accuracy the programs "
+            "themselves, or record them after ll.pte.expose."
         )
+        found.append(between if is_exposed else between + advice)
     rest = f"; {len(unpaired):,} of either side have no sure partner, and are in `unpaired`" if unpaired else ""
     return [*found, f"Paired: {counted(len(points), 'tensor')}{rest}."]

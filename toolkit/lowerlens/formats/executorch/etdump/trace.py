@@ -23,7 +23,7 @@ from lowerlens.base.artifact import (
     origin_of,
     with_layers,
 )
-from lowerlens.base.errors import UsageError, about_file
+from lowerlens.base.errors import FormatError, UsageError, about_file
 from lowerlens.base.finding_codes import Gate
 from lowerlens.base.findings import Finding, blocks, finding
 from lowerlens.base.frames import event_frame, frame, frame_of, make_frame, masked, rows_of
@@ -53,6 +53,7 @@ from lowerlens.formats.executorch.etdump.phases import (
     preemption_findings,
 )
 from lowerlens.formats.executorch.etdump.reader import EtDump, read_dump
+from lowerlens.formats.executorch.etdump.salvage import salvaged
 from lowerlens.formats.executorch.etdump.sites import RunTimes, find_sites
 from lowerlens.formats.executorch.etdump.statistics import trace_profile, with_shapes
 from lowerlens.formats.executorch.etdump.timeline import build_timeline
@@ -104,7 +105,7 @@ class Trace(Artifact):
             keyword = "method" if named else "shapes" if shapes else "weights"
             raise UsageError(f"{keyword}= is about the program, so it needs program= as well.")
         self.program, self._buffer, self._record, self._ns_per_tick = (program, debug_buffer, etrecord, ns_per_tick)
-        self._dump, size = read_dump(source)
+        self._dump, findings = _read(source)
         profile, run_count = self._dump.profile, len(self._dump.run_names)
         self._readings = find_readings(profile, None if program is None else contents_of(program))
         self._times = event_times(profile, self._readings, ns_per_tick or 1)
@@ -112,7 +113,7 @@ class Trace(Artifact):
         self._marks = read_marks(self._dump)
         self._match: Match | None = None
         self._model_map: ModelMap | None = None
-        findings = [*_dump_findings(self._dump, Extent(source, size, source.size - size)), *self._times.findings]
+        findings += self._times.findings
         if program is not None:
             self._match = match_methods(contents_of(program), self._run_times, run_count, named, self._marks)
             self._model_map = model_map_of(program).with_names(etrecord, checkpoint, shapes)
@@ -364,6 +365,8 @@ class Trace(Artifact):
 
     def _logged(self) -> LoggedTrace:
         debug = self._dump.debug
+        for damage in (each for each in self._load_findings if each.code == "damaged_by_runtime"):
+            raise UsageError(f"holds no logged tensors. {damage.message}")
         if not any(map(values.tensors_of, debug.payloads)):
             raise UsageError(f"holds no logged tensors. {values.HOW_TO_LOG}")
         if self._buffer is None:
@@ -483,16 +486,26 @@ class Trace(Artifact):
         return PhaseLayers(self._run_times, self._labels, self._phases, self.runs["duration_ns"], self._model_map)
 
 
+def _read(source: Source) -> tuple[EtDump, list[Finding]]:
+    try:
+        dump, size = read_dump(source)
+    except FormatError:
+        if (sound := salvaged(source)) is None:
+            raise
+    else:
+        is_suspect = dump.run_names.isna().any() and not len(dump.profile.run)
+        if (sound := salvaged(source) if is_suspect else None) is None:
+            return dump, list(_dump_findings(dump, Extent(source, size, source.size - size)))
+    message = (
+        "The runtime damaged this trace, as ExecuTorch 1.5 does when it logs a float16 (half) or bfloat16 tensor. Its "
+        "times were recovered, and include the logging, but its values are lost. lowerlens.record(values=True) and "
+        "lowerlens.accuracy get those of such a program another way."
+    )
+    return read_dump(sound)[0], [finding("damaged_by_runtime", message)]
+
+
 def _dump_findings(dump: EtDump, tail: Extent) -> Iterator[Finding]:
-    nameless = int(dump.run_names.isna().sum())
-    if dump.empty_events and nameless:
-        yield finding(
-            "damaged_by_runtime",
-            f"The runtime damaged this trace: it has {counted(nameless, 'nameless block')} and "
-            f"{counted(dump.empty_events, 'empty event')}. ExecuTorch 1.5 does this when it logs a float16 (half) or "
-            "bfloat16 tensor. Record again without logging values, or cast those tensors to float32.",
-        )
-    elif dump.empty_events:
+    if dump.empty_events:
         yield finding("empty_events", f"{counted(dump.empty_events, 'event')} hold nothing that is known.")
     if not is_zero(tail):
         message = f"{tail.size:,} bytes follow the end of the trace, and were not read. Were two files joined?"

@@ -22,10 +22,11 @@ from lowerlens.formats.executorch.dtypes import numpy_dtype, tensor_bytes
 from lowerlens.formats.executorch.etdump.reader import Debug, LoggedTensor
 from lowerlens.formats.executorch.layers.attribution import is_block, used_weights
 from lowerlens.formats.executorch.layers.model_map import MappedMethod, ModelMap
-from lowerlens.formats.executorch.layers.module_results import ModuleResults
+from lowerlens.formats.executorch.layers.module_results import TO_CHANNELS_LAST, TaskResults, repeats_input
 from lowerlens.formats.executorch.layers.tasks import Task
 from lowerlens.formats.executorch.pte.dataflow import expand
 from lowerlens.models.logged import Elements, Logged, LoggedRun, LoggedStep
+from lowerlens.models.profile.op_names import stem
 from lowerlens.wire.source import Extent, Source
 
 # `min`, `max` and `mean` alone would be hidden by the DataFrame methods of those names.
@@ -50,6 +51,9 @@ VALUES = {
     "is_output": "bool",
     "kind": "str",
 } | _DESCRIBED
+_SUMS = ("add", "sub", "XNNAdd", "XNNSubtract")
+# XNNPACK's quantized types, and the short floats.
+_COARSE = ("q", "float16", "bfloat16")
 HOW_TO_LOG = (
     "Record them with lowerlens.record(values=True). In ExecuTorch's Python runtime, pass debug_buffer_size= when you "
     "load the program, and a second path to write_etdump_result_to_file; in C++, give ETDumpGen a debug buffer and the "
@@ -200,9 +204,8 @@ def logged_run(
         return LoggedRun(name, method, [each for own in logged.values() for each in own], outputs + plain)
     tied = _Ties(model, model.method(method))
     tensors = [each for place, own in logged.items() for each in tied.tensors(place or 0, own)]
-    return LoggedRun(
-        name, method, tensors, tied.outputs(outputs) + plain, list(tied.steps()), len(tied.results) + len(plain)
-    )
+    ends, count = tied.outputs(outputs) + plain, len(tied.results) + len(plain)
+    return LoggedRun(name, method, tensors, ends, list(tied.steps()), count, tied.is_exposed)
 
 
 def _elements(tensor: LoggedTensor, buffer: Source | None) -> Elements:
@@ -223,13 +226,34 @@ class _Ties:
     def __init__(self, model: ModelMap, mapped: MappedMethod) -> None:
         self._mapped, self._tasks, self._method = mapped, mapped.tasks.tasks, mapped.tasks.method
         self._flow = model.contents.flow(self._method)
-        self._results = ModuleResults(mapped, mapped.graph) if mapped.graph else None
+        self._results = TaskResults(mapped)
         self._calls = {
             each.instruction: _Call(each.arguments, effect.writes)
             for each, effect in zip(self._flow.instructions, self._flow.effects, strict=True)
         }
         self.results = [value for value in expand(self._method, self._method.outputs) if value in self._flow.tensors]
         self._inputs = {value: position for position, value in enumerate(self._method.inputs)}
+        self._scalings = dict(self._blob_scalings(model))
+        # By value, the tasks that write it, and which of their results it is.
+        self._makers: dict[int | None, list[tuple[int, int]]] = defaultdict(list)
+        for position, task in enumerate(self._tasks):
+            for number, each in enumerate(task.outputs):
+                self._makers[each.value].append((position, number))
+
+    def _blob_scalings(self, model: ModelMap) -> Iterator[tuple[int, tuple[float, int]]]:
+        graphs = model.contents.payloads.of_method(self._method.name)
+        for call in (each for each in self._flow.instructions if each.delegate in graphs):
+            graph = graphs[call.delegate or 0]
+            if len(ends := (*(graph.inputs or ()), *(graph.outputs or ()))) == len(call.arguments):
+                pairs = zip(ends, call.arguments, strict=True)
+                yield from ((value, graph.scalings[key]) for key, value in pairs if key in graph.scalings)
+
+    @property
+    def is_exposed(self) -> bool:
+        read = {*self.results, *(value for effect in self._flow.effects for value in effect.reads)}
+        read |= {self._flow.owners.get(value, value) for value in read}
+        given = (each.value for task in self._tasks if task.node is not None for each in task.outputs)
+        return any(value is not None and value not in read for value in given)
 
     @cached_property
     def _of_instruction(self) -> dict[int, list[int]]:
@@ -270,7 +294,9 @@ class _Ties:
                 work,
                 weights if task.knows_weights else (None,),
                 is_layer,
-                task.kind == "convert",
+                _rounds(task),
+                stem(task.op) in _SUMS,
+                repeats_input(task),
             )
 
     def _work(self, task: Task) -> Hashable:
@@ -290,13 +316,17 @@ class _Ties:
             for value in (expand(self._method, call.arguments) if is_delegate else call.results)
             if value in self._flow.tensors
         ]
+        # A trace that was made of returned tensors has only a call's results.
+        if len(own) == len(call.results) < len(values):
+            skipped, values = len(values) - len(own), call.results
+            own = [each._replace(position=each.position + skipped) for each in own]
         inside = frozenset(filter(None, map(self._module, filter(self._is_the_users, positions))))
-        for each in own:
+        for at, each in enumerate(own):
             each = each._replace(inside=inside) if is_delegate else each._replace(module=self._module(positions[0]))
             # In a loop, an instruction logs its tensors once for each trip.
             if not values or len(own) % len(values):
                 yield each
-            elif (value := values[each.position % len(values)]) in call.results:
+            elif (value := values[at % len(values)]) in call.results:
                 yield self._made(each, value, positions)
             else:
                 yield self._given(each, value, positions)
@@ -310,42 +340,68 @@ class _Ties:
         )
 
     def _made(self, logged: Logged, value: int, among: Sequence[int]) -> Logged:
-        holder = self._flow.owners.get(value, value)
-        made = (
-            (at, number)
-            for at in reversed(among)
-            for number, each in enumerate(self._tasks[at].outputs)
-            if each.value in (value, holder)
-        )
-        if (found := next(made, None)) is None:
+        writers = [*self._makers.get(value, ()), *self._makers.get(self._flow.owners.get(value, value), ())]
+        if not (found := [each for each in writers if among[0] <= each[0] <= among[-1]]):
             return logged
-        position, task = found[0], self._tasks[found[0]]
-        scaling = self._scaling(logged.elements, [task, *(self._tasks[each] for each in task.readers)])
+        position, number = max(found)
+        task = self._tasks[position]
+        around = [task, *(self._tasks[each] for each in task.readers)]
         return logged._replace(
-            elements=replace(logged.elements, scaling=scaling),
+            instruction=task.instruction,
+            elements=self._as_the_model_has_it(logged.elements, value, position, around),
             module=self._module(position),
             step=position,
             node=task.node,
-            result_of=self._results.of(*found) if self._results else (),
+            names=self._results.names(position, number),
+            result_of=self._results.modules(position, number),
+            node_op=None if task.node is None else task.op,
+            matrix=_matrix(task),
         )
 
     def _given(self, logged: Logged, value: int, positions: list[int]) -> Logged:
         readers = [self._tasks[at] for at in positions if any(each.value == value for each in self._tasks[at].inputs)]
         source = next((each.source for task in readers for each in task.inputs if each.value == value), None)
-        scaling = self._scaling(logged.elements, readers + ([] if source is None else [self._tasks[source]]))
+        makers = [] if source is None else [self._tasks[source]]
+        is_first = len(makers) == 1 and len(makers[0].outputs) == 1
         return logged._replace(
-            elements=replace(logged.elements, scaling=scaling),
+            elements=self._as_the_model_has_it(logged.elements, value, source, readers + makers),
             module=None if source is None else self._module(source),
             step=source,
             is_given=True,
             input=self._input(value) if source is None else None,
+            names=self._results.names(source or 0, 0) if is_first else (),
         )
 
-    @staticmethod
-    def _scaling(elements: Elements, around: list[Task]) -> tuple[float, int] | None:
-        """That of the conversions that make or read a tensor of integers, if they agree."""
-        found = {task.settings for task in around if task.kind == "convert"} if "int" in elements.dtype else set()
-        match list(found):
-            case [(float(scale), int(zero))]:
-                return scale, zero
+    def _as_the_model_has_it(self, elements: Elements, value: int, maker: int | None, around: list[Task]) -> Elements:
+        """With the scale of its integers, and with the channels of an image where they were before XNNPACK."""
+        elements = replace(elements, scaling=self._scalings.get(value) or _scaling(elements, around))
+        # The runtime itself undoes the layout of a tensor that is declared with its channels last.
+        is_declared_plain = self._flow.tensors[value].dim_order == (0, 1, 2, 3)
+        if maker in self._results.channels_last and is_declared_plain and len(elements.dims) == 4:
+            batch, height, width, channels = elements.dims
+            return replace(elements, dims=(batch, channels, height, width), order=TO_CHANNELS_LAST)
+        return elements
+
+
+def _scaling(elements: Elements, around: list[Task]) -> tuple[float, int] | None:
+    """That of the conversions that make or read a tensor of integers, if they agree."""
+    found = {task.settings for task in around if task.kind == "convert"} if "int" in elements.dtype else set()
+    match list(found):
+        case [(float(scale), int(zero))]:
+            return scale, zero
+    return None
+
+
+def _rounds(task: Task) -> bool:
+    shapes = (*(each.shape for each in task.outputs), *(each.shape for each in task.weights))
+    is_quantizing = task.kind == "convert" and any("int" in each.shape.dtype for each in task.outputs)
+    return is_quantizing or any(each.dtype.startswith(_COARSE) for each in shapes)
+
+
+def _matrix(task: Task) -> Elements | None:
+    if task.op != "XNNFullyConnected" or not task.weights:
         return None
+    (dtype, dims, role), extent = task.weights[0].shape[:3], task.weights[0].extent
+    size = tensor_bytes(dtype, dims) if role == "filter" and dims and dtype in ("float32", "float16") else None
+    is_there = size and extent and size <= extent.size and not extent.missing_bytes
+    return Elements(dtype, dims or (), extent.part(0, size or 0)) if is_there and extent else None

@@ -25,7 +25,7 @@ def inner_bounds(call: Call) -> dict[Value, Dims]:
     for node in call.nodes:
         if not node.result.is_private:
             continue
-        bounds = [found.get(each) if each.is_private else each.dims for each in node.inputs]
+        bounds = [found.get(each) if each.is_private else each.stored_dims for each in node.inputs]
         examples, example = [_example(each) for each in node.inputs], _example(node.result)
         if None not in bounds and _result(node, examples, example) == example:
             bound = _result(node, [each or () for each in bounds], example)
@@ -34,7 +34,7 @@ def inner_bounds(call: Call) -> dict[Value, Dims]:
 
 
 def _example(value: Value) -> Dims:
-    return value.dims if value.form is None or value.form.dims is None else value.form.dims
+    return value.stored_dims if value.form is None or value.form.dims is None else value.form.dims
 
 
 def _result(node: Node, inputs: Sequence[Dims], example: Dims) -> Dims | None:

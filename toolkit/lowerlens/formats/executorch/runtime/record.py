@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from lowerlens.base.arguments import PathLike, as_integer, as_path, check_positive
-from lowerlens.base.errors import UsageError
+from lowerlens.base.errors import RunnerError, UsageError
 from lowerlens.base.progress import counting, with_progress, working
 from lowerlens.formats.executorch.runtime.builds import SIDES, open_builds
-from lowerlens.formats.executorch.runtime.calls import first_calls, plan_calls
+from lowerlens.formats.executorch.runtime.calls import MethodCall, first_calls, plan_calls
 from lowerlens.formats.executorch.runtime.folders import VALUE_FOLDERS, staging
+from lowerlens.formats.executorch.runtime.inner_values import has_short_floats, log_every_value
 from lowerlens.formats.executorch.runtime.inputs import align_inputs, arrange, inputs_by_method
 from lowerlens.formats.executorch.runtime.runners import choose_runner, unwinding_on_signals
 from lowerlens.formats.executorch.runtime.signatures import chosen_methods, shared_slots
@@ -56,8 +57,8 @@ def record(
         method: The method to run, or several. By default all that have instructions.
         tokens: The length of a language model's prompt. By default 64, or less to fit a run and half of its context.
         values: Also record the first call of every method with its tensors, in `baseline_values` and
-            `candidate_values`, for `accuracy`. A command must then have `{debug_buffer}`, which is empty when it is
-            timed.
+            `candidate_values`, for `accuracy`. That run is of a copy whose inner tensors are exposed. A command must
+            then have `{debug_buffer}`, which is empty when it is timed.
         threads: The size of the runtime's thread pool.
         timeout_s: How long one process may take.
         overwrite: Replace the files that an earlier recording wrote in `out`, its values too. Other files stay.
@@ -96,12 +97,12 @@ def record(
         staging(folder, [*SIDES, *(VALUE_FOLDERS if values else ())], methods, overwrite) as stage,
         _scratch(stage) as scratch,
     ):
-        turns = []
+        turns, failures = [], list[RunnerError]()
         for build, logged in zip(builds, VALUE_FOLDERS, strict=True):
             if values:
                 # In a folder of its own, since a review must not take it for a timed process.
                 recorder = Recorder(runner, build, stage / logged, scratch / logged, int(threads), timeout_s)
-                recorder.log_values(recorder.prepare(methods, first_calls(calls), 1))
+                failures += _log_values(recorder, methods, first_calls(calls))
             recorder = Recorder(runner, build, stage / build.side, scratch / build.side, int(threads), timeout_s)
             turns.append((recorder, recorder.prepare(methods, calls, int(runs))))
         with counting(2 * processes, "processes") as turns_taken:
@@ -111,7 +112,22 @@ def record(
                     with working(f"{recorder.build.side} {process}"):
                         recorder.take_turn(jobs, process)
                     turns_taken.done += 1
+    if failures:
+        raise RunnerError(f"The times were recorded in {folder}, but not all values. {failures[0]}") from failures[0]
     return folder / SIDES[0], folder / SIDES[1]
+
+
+def _log_values(recorder: Recorder, methods: list[str], calls: list[MethodCall]) -> list[RunnerError]:
+    """A runner that cannot log a half-precision build can still time it, so that failure waits until the end."""
+    try:
+        log_every_value(recorder, methods, calls)
+    except RunnerError as error:
+        if not has_short_floats(recorder.build.pte):
+            raise
+        for path in recorder.folder.iterdir():
+            path.unlink()
+        return [RunnerError(str(error).replace(" Nothing was recorded.", ""))]
+    return []
 
 
 @contextmanager

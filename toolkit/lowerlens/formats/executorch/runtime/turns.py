@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -137,10 +137,13 @@ class Recorder:
     scratch: Path
     threads: int
     limit_s: float
+    keeps_record: bool = True
+    # By method, the bytes of the tensors that were exposed.
+    inner_bytes: Mapping[str, int] = field(default_factory=dict)
 
     def prepare(self, methods: list[str], calls: list[MethodCall], runs: int) -> list[Job]:
         """Copy the program, and write the inputs of each process of a turn."""
-        program, data = copy_build(self.build, self.folder)
+        program, data = copy_build(self.build, self.folder, self.keeps_record)
         self.scratch.mkdir()
         jobs = []
         for number, group in enumerate(self.runner.processes_for(methods)):
@@ -185,8 +188,10 @@ class Recorder:
         for job, name in _named(jobs, f"{self.build.stem}.0"):
             path, buffer = self.folder / f"{name}.etdp", self.folder / f"{name}.bin"
             sizes = tensors.loc[tensors["method"].isin(job.request.methods), "size_bytes"].fillna(0)
+            # Nothing reads an exposed tensor, so it is logged only once.
+            spared = (_LOGGINGS - 1) * sum(self.inner_bytes.get(name, 0) for name in job.request.methods)
             with buffer.open("wb") as file:
-                file.truncate(calls * _LOGGINGS * int((sizes + _ALIGNMENT_BYTES).sum()))
+                file.truncate(calls * (_LOGGINGS * int((sizes + _ALIGNMENT_BYTES).sum()) - spared))
             write_turn([self._run(job, 0, path, buffer)], self.build, path)
             os.truncate(buffer, self._logged_bytes(path, buffer, job.request.methods))
             traces.append(path)

@@ -1,0 +1,60 @@
+"""Pairs that the numbers themselves refute.
+
+Work cannot repair a tensor. If one has nothing in common with its partner, though what it was made from and all that
+was made from it agree, then the two are different values or lie in different orders.
+"""
+
+import math
+from collections import defaultdict
+
+from lowerlens.comparisons.accuracy.blame import Blamer
+
+# Below the first ratio two tensors have nothing in common, and above the second they are alike.
+_UNRELATED_DB, _ALIKE_DB = 3, 10
+# By how much all readers must be better. A real fault can be damped by the first, but hardly by the second.
+_SUSPICIOUS_DB, _IMPOSSIBLE_DB = 20, 60
+# A sum that holds this share of a summand's error has really been given it.
+_TRACE = 0.25
+
+
+def refuted_rows(blamer: Blamer, threshold_db: float) -> set[int]:
+    ratios = [-math.inf if each.new_nonfinite or each.sqnr_db is None else each.sqnr_db for each in blamer.figures]
+    readers = defaultdict(list)
+    for row, stretch in enumerate(blamer.stretches):
+        for source in stretch.points if stretch and blamer.first_of(row) == row else ():
+            readers[source].append(row)
+
+    def is_borne_out(row: int, reader: int) -> bool:
+        """Whether the reader has an error that must have come from it."""
+        stretch, errors = blamer.stretches[reader], [blamer.figures[each].mse or 0 for each in (row, reader)]
+        assert stretch
+        if row in stretch.summands and errors[1] >= _TRACE * errors[0]:
+            return True
+        if blamer.only_repeats(stretch):
+            return False
+        others = (ratios[each] for each in stretch.points if each != row)
+        return ratios[reader] < threshold_db <= min(others, default=math.inf) and not blamer.rounds(stretch)
+
+    refuted = set()
+    for row, stretch in enumerate(blamer.stretches):
+        if not -math.inf < ratios[row] < _UNRELATED_DB:
+            continue
+        if stretch is None:
+            # Without a program, any later tensor may be its reader.
+            if blamer.pairs[row].candidate.input is None and _is_far_below(
+                ratios[row], ratios[row + 1 :], _IMPOSSIBLE_DB
+            ):
+                refuted.add(row)
+            continue
+        first = blamer.first_of(row)
+        after = [ratios[each] for each in readers[first]]
+        if all(ratios[each] >= _ALIKE_DB for each in stretch.points) and _is_far_below(
+            ratios[row], after, _SUSPICIOUS_DB
+        ):
+            is_real = any(is_borne_out(first, each) for each in readers[first])
+            refuted.update([row] if not is_real or _is_far_below(ratios[row], after, _IMPOSSIBLE_DB) else [])
+    return refuted
+
+
+def _is_far_below(ratio: float, others: list[float], gap: float) -> bool:
+    return bool(others) and min(others) >= max(ratio + gap, _ALIKE_DB)
