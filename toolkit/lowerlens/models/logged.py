@@ -198,3 +198,5 @@ class Trials(NamedTuple):
     state_unseen: Sequence[str]
     # Those that draw random numbers.
     random: Sequence[str]
+    # Makes the call of one trial again, and gives a trace of each side whose last execution has all its tensors.
+    log: Callable[[int], Sequence[Artifact]]

@@ -96,6 +96,7 @@ class Rewrite(Model, Generic[A]):
         *,
         min_sqnr_db: float | None = None,
         timeout_s: float = 600,
+        inside: bool | None = None,
     ) -> Any:
         """Run an ExecuTorch program before and after on the real runtime, and compare every output of every method.
 
@@ -110,6 +111,8 @@ class Rewrite(Model, Generic[A]):
             min_sqnr_db: The least ratio that each output must have. By default an exact rewrite must keep every bit,
                 a lossy one must only make no new NaN or infinity, and any other must reach 60 dB.
             timeout_s: How long one process may take.
+            inside: Whether to run the worst call again with every inner tensor exposed, which names the first wrong
+                node and ranks the layers. By default that is done if the outputs fail.
 
         Returns:
             An `Accuracy` of the outputs. See its `passed` and `headline`.
@@ -118,7 +121,7 @@ class Rewrite(Model, Generic[A]):
             RunnerError: The runtime is missing, or cannot run the original program.
             UsageError: It is no rewrite of an ExecuTorch program, or an argument is wrong.
         """
-        return verify_rewrite(self, inputs, python, command, min_sqnr_db, timeout_s)
+        return verify_rewrite(self, inputs, python, command, min_sqnr_db, timeout_s, inside)
 
     @property
     def call(self) -> str:

@@ -12,15 +12,23 @@ from numpy.typing import NDArray
 
 from lowerlens.base.artifact import capabilities_of
 from lowerlens.base.units import listed, printable
-from lowerlens.comparisons.accuracy.metrics import comparable, first_wrong
-from lowerlens.comparisons.accuracy.pairing import TensorPair
+from lowerlens.comparisons.accuracy.metrics import Point, comparable, first_wrong
+from lowerlens.comparisons.accuracy.pairing import TensorPair, is_comparable
 from lowerlens.comparisons.accuracy.result import Accuracy, accuracy_notes, compared_of
-from lowerlens.comparisons.accuracy.wording import format_db, place_of, shown_outputs
+from lowerlens.comparisons.accuracy.wording import format_db, label_of_point, place_of, shown_outputs
+from lowerlens.models.logged import BY_OUTPUT
 from lowerlens.models.place import PLACE
 from lowerlens_widgets.shell.palette import NEUTRAL
 from lowerlens_widgets.shell.scene import Scene
 
-FILLS = {"agrees": 0, "inherits its error": 3, "adds error": 1, "new NaN or infinity": 4, "not read": NEUTRAL}
+FILLS = {
+    "agrees": 0,
+    "differs": 2,
+    "inherits its error": 3,
+    "adds error": 1,
+    "new NaN or infinity": 4,
+    "not read": NEUTRAL,
+}
 # Exact tensors are drawn in a row above the scale, and those without a signal at its foot.
 _GAP_DB, _LEAST_DB, _MOST_DB = 20, -40, 160
 _BINS, _WORST, _MOST_CHANNELS = 48, 5, 128
@@ -40,6 +48,9 @@ class Marks(NamedTuple):
     top: float
     # The first row that diverges.
     first: int | None
+    # Missing if it lies above the scale.
+    threshold: float | None
+    caption: str
 
 
 def marks_of(accuracy: Accuracy) -> Marks:
@@ -51,13 +62,22 @@ def marks_of(accuracy: Accuracy) -> Marks:
         points["new_nonfinite"].isna(),
         points["new_nonfinite"].fillna(0) > 0,
         points["diverges"] & (points["added_db"].fillna(np.inf) < np.inf),
+        points["diverges"] & (points["added_db"].notna() | (points["paired_by"] != BY_OUTPUT)),
         points["diverges"],
     ]
     kinds = np.select([each.to_numpy(bool) for each in conditions], [*FILLS][:0:-1], "agrees")
     is_exact = (ratios == np.inf) | (np.isnan(ratios) & (kinds == "agrees"))
     heights = np.where(is_exact, high + _GAP_DB, np.clip(np.nan_to_num(ratios, nan=low), low, high))
-    first = first_wrong(compared_of(accuracy).points)
-    return Marks(heights, pd.Series(kinds, dtype="str"), float(low), float(high + _GAP_DB), first)
+    # Outputs alone have no order in which one could be the first to go wrong.
+    first = None if has_only_outputs(accuracy) else first_wrong(compared_of(accuracy).points)
+    threshold = accuracy.threshold_db if accuracy.threshold_db <= high else None
+    caption = "each output of each run" if has_only_outputs(accuracy) else "each tensor, in running order"
+    caption = f"Signal to noise of {caption}{'' if threshold is None else '; the dashed line is the threshold'}"
+    return Marks(heights, pd.Series(kinds, dtype="str"), float(low), float(high + _GAP_DB), first, threshold, caption)
+
+
+def has_only_outputs(accuracy: Accuracy) -> bool:
+    return all(each.paired_by == BY_OUTPUT and each.added_db is None for each in compared_of(accuracy).points)
 
 
 class Element(NamedTuple):
@@ -100,18 +120,18 @@ def spread_of(baseline: NDArray[Any], candidate: NDArray[Any], axis: int) -> Spr
 def accuracy_scene(accuracy: Accuracy) -> Scene:
     points, compared, marks = accuracy.points, compared_of(accuracy), marks_of(accuracy)
 
-    # Those that add the most error come first, and then those that have the most.
-    ranked = (
-        points.fillna({"added_db": np.inf, "sqnr_db": np.inf}).sort_values(["added_db", "sqnr_db"]).index.to_numpy()
-    )
-
+    # Those whose error reaches the outputs come first, then those that add error, and then those that have it.
+    order = ["output_db", "added_db", "sqnr_db"]
+    ranked = points.fillna(dict.fromkeys(order, np.inf)).sort_values(order).index.to_numpy()
     spreads = dict(_spreads(accuracy, ranked.tolist() if marks.first is None else [marks.first, *ranked.tolist()]))
 
     def texts(values: Any) -> "pd.Series[str]":
         return pd.Series(list(values), dtype="str")
 
     data = {
-        "label": texts(f"{each.op} at {each.candidate_instruction}" for each in compared.points),
+        "label": texts(map(_label, compared.points)),
+        "caption": marks.caption,
+        "outputsOnly": has_only_outputs(accuracy),
         "module": points["added_in"].where(points["suspects"].map(len) == 1).fillna(points["module"]),
         "rank": np.argsort(ranked),
         "dims": texts(str(list(each.dims)) for each in compared.points),
@@ -122,12 +142,10 @@ def accuracy_scene(accuracy: Accuracy) -> Scene:
         "fill": marks.kinds.map(FILLS).astype(int),
         "legend": [{"label": kind, "fill": fill} for kind, fill in FILLS.items() if (marks.kinds == kind).any()],
         "height": marks.heights,
-        "scale": {"low": marks.low, "top": marks.top, "threshold": accuracy.threshold_db},
+        "scale": {"low": marks.low, "top": marks.top, "threshold": marks.threshold},
         "first": marks.first,
         "firstLabel": None if marks.first is None else printable(place_of(compared.points[marks.first])),
-        **{
-            name: points[name] for name in ("sqnr_db", "added_db", "inherited_db", "max_abs", "cosine", "new_nonfinite")
-        },
+        **{name: points[name] for name in (*order, "inherited_db", "max_abs", "cosine", "new_nonfinite")},
         "outputs": [
             [label, format_db(each.sqnr_db) or "not compared"]
             for label, each in shown_outputs(compared.outputs).items()
@@ -150,6 +168,11 @@ def accuracy_scene(accuracy: Accuracy) -> Scene:
         answer=partial(_answer, accuracy),
         for_page=partial(_for_page, spreads=spreads),
     )
+
+
+def _label(point: Point) -> str:
+    of_run = f" of {point.method or 'the method'}, run {point.run}" if point.paired_by == BY_OUTPUT else ""
+    return label_of_point(point) + of_run
 
 
 def _uses(accuracy: Accuracy) -> pd.DataFrame:
@@ -179,7 +202,8 @@ def _spread(accuracy: Accuracy, row: int) -> dict[str, Any]:
 
 
 def _is_readable(pair: TensorPair) -> bool:
-    return all(side.elements.data is not None for side in pair[:2])
+    one, other = (side.elements for side in pair[:2])
+    return one.data is not None and other.data is not None and is_comparable(one, other)
 
 
 def _spreads(accuracy: Accuracy, rows: list[int]) -> Iterator[tuple[int, dict[str, Any]]]:

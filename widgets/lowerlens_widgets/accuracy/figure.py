@@ -16,7 +16,8 @@ def plot_accuracy(accuracy: Accuracy) -> Figure:
     figure, (axes,) = figures.new_figure(accuracy.name, accuracy.headline, 4)
     axes.plot(marks.heights, color=figures.GREY, linewidth=1, zorder=1)
     axes.scatter(range(len(marks.heights)), marks.heights, 18, [figures.colour(FILLS[kind]) for kind in marks.kinds])
-    axes.axhline(accuracy.threshold_db, color=figures.MUTED, linewidth=0.8, linestyle="dashed")
+    if marks.threshold is not None:
+        axes.axhline(marks.threshold, color=figures.MUTED, linewidth=0.8, linestyle="dashed")
     ticks = np.arange(20 * np.ceil(marks.low / 20), marks.top - 15, 20)
     axes.set_yticks([*ticks, marks.top], [*(f"{tick:g} dB" for tick in ticks), "exact"])
     axes.set_ylim(marks.low - 8, marks.top + 8)
@@ -28,6 +29,6 @@ def plot_accuracy(accuracy: Accuracy) -> Figure:
         axes.annotate(
             label, (marks.first, marks.top - 10), (-5 if is_late else 5, 0), textcoords="offset points", **side
         )
-    figures.caption(axes, "Signal to noise of each tensor, in running order; the dashed line is the threshold")
+    figures.caption(axes, marks.caption)
     figures.add_legend(figure, {kind: fill for kind, fill in FILLS.items() if (marks.kinds == kind).any()})
     return figure

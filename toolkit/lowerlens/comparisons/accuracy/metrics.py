@@ -137,6 +137,11 @@ def as_noise(ratio_db: float) -> float:
     return math.inf if ratio_db == -math.inf else float(10 ** (-max(ratio_db, -3000) / 10))
 
 
+def badness(output: OutputError) -> tuple[bool, float]:
+    """The worst is the least."""
+    return not output.new_nonfinite, math.inf if output.sqnr_db is None else output.sqnr_db
+
+
 def first_wrong(points: Sequence[Point]) -> int | None:
     """The first row that diverges. Among the results of one call, that of the earliest node."""
     rows = [row for row, point in enumerate(points) if point.diverges]

@@ -109,9 +109,10 @@ class Accuracy(ComparisonResult):
     def headline(self) -> str:
         compared = self._compared
         if compared.identical_runs is not None:
-            return wording.verification(
+            lead = wording.verification(
                 compared.outputs, compared.identical_runs, compared.ledger.findings, self.passed
             )
+            return lead + wording.first_node(compared.points)
         lead = wording.headline(compared.points, compared.outputs, compared.ledger.findings, self.threshold_db)
         return lead + wording.next_step(compared.points) * compared.is_quantized
 
@@ -134,6 +135,8 @@ class Accuracy(ComparisonResult):
         one, other = (each.elements for each in pairs[row][:2])
         if one.data is None or other.data is None:
             raise FormatError(f"The tensors of row {row} are not in their debug buffers.")
+        if one.count != other.count:
+            raise UsageError(f"The tensors of row {row} differ in size: {list(one.dims)} and {list(other.dims)}.")
         return np.array(one.array().reshape(other.dims)), np.array(other.array())
 
     def to_html(self, path: PathLike, *, overwrite: bool = False, values: bool = False) -> Path:
@@ -198,10 +201,9 @@ def accuracy_notes(accuracy: Accuracy) -> list[str]:
     """The last one counts the tensors."""
     compared = compared_of(accuracy)
     notes = wording.notes(compared.points, compared.unpaired, compared.ledger.findings, compared.is_exposed)
-    if compared.identical_runs is not None:
-        notes[-1] = (
-            f"Compared: {counted(len(compared.outputs), 'output')}. The tensors inside a rewrite are not compared."
-        )
+    if compared.identical_runs is not None and not compared.is_exposed:
+        outputs = counted(len(compared.outputs), "output")
+        notes[-1] = f"Compared: {outputs}. To compare the tensors inside too, verify with inside=True."
     if _has_nonfinite(compared):
         notes.insert(0, "It does not pass, since it has a new NaN or infinity.")
     elif accuracy.min_sqnr_db is not None:

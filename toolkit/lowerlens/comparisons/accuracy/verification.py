@@ -1,19 +1,23 @@
 """`Rewrite.verify`: the outputs of a program before and after a rewrite, on the real runtime."""
 
+import math
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from lowerlens.base.arguments import PathLike, check_number
-from lowerlens.base.errors import UsageError
+from lowerlens.base.arguments import PathLike, check_number, check_type
+from lowerlens.base.errors import RunnerError, UsageError
 from lowerlens.base.findings import finding
 from lowerlens.base.progress import working
 from lowerlens.base.units import counted, listed
-from lowerlens.comparisons.accuracy.metrics import OutputError
-from lowerlens.comparisons.accuracy.pairing import compare_outputs, pair_outputs
+from lowerlens.comparisons.accuracy.blame import Blame
+from lowerlens.comparisons.accuracy.metrics import Metrics, OutputError, badness
+from lowerlens.comparisons.accuracy.pairing import TensorPair, compare_outputs, pair_outputs
+from lowerlens.comparisons.accuracy.points import RunPair, diverges, look_inside, point_of
 from lowerlens.comparisons.accuracy.result import Accuracy, Compared
+from lowerlens.comparisons.accuracy.sides import executions_of
 from lowerlens.comparisons.gate import Evidence, Ledger
 from lowerlens.formats.table import format_of
 from lowerlens.models.logged import Elements, Logged, LoggedRun, Trial, Trials
@@ -21,6 +25,8 @@ from lowerlens.models.rewrite import Rewrite
 
 # Sums of float32 in another order stay far above this, and a wrong node far below.
 _LEAST_INEXACT_DB = 60.0
+# Below the first, a tensor has more than rounding. One changed bit in a billion elements is below the second.
+_ROUNDING_DB, _ANY_CHANGE_DB = 100.0, 300.0
 
 
 @working("Verifying on the runtime")
@@ -31,7 +37,9 @@ def verify(
     command: str | Sequence[PathLike] | None,
     min_sqnr_db: float | None,
     timeout_s: float,
+    inside: bool | None,
 ) -> Accuracy:
+    check_type(inside, "inside", bool | None, "True, False or None")
     if min_sqnr_db is not None:
         check_number(min_sqnr_db, "min_sqnr_db")
     if (module := format_of(rewrite.before).runs_in) is None:
@@ -40,6 +48,7 @@ def verify(
         )
     ran: Trials = import_module(module).run_both(rewrite.before, rewrite.after, inputs, python, command, timeout_s)
     ledger, outputs, identical = Ledger(), list[OutputError](), 0
+    pairs: list[TensorPair] = []
     given, runs = {each.method for each in ran.trials if each.is_given}, set[int]()
     for run, trial in enumerate(ran.trials):
         where = f"run {run} of {trial.method}"
@@ -51,16 +60,15 @@ def verify(
         # A probe may make no sense to the model. Then it proves nothing, and that is no fault of the rewrite.
         is_same = list(map(_bits, trial.before)) == list(map(_bits, trial.after))
         own = Ledger()
-        rows = compare_outputs(
-            own, pair_outputs(_run(trial, trial.before), _run(trial, trial.after)), trial.method, run, where
-        )
+        ends = pair_outputs(_run(trial, trial.before), _run(trial, trial.after))
+        rows = compare_outputs(own, ends, trial.method, run, where)
         has_new_nonfinite = any(each.new_nonfinite for each in rows)
         if own.findings and (is_same or (_is_void(trial) and not has_new_nonfinite)):
             continue
         runs.add(run)
         # What quantizing loses on noise says little of real data, so beside that a probe only looks for faults.
         if has_new_nonfinite or trial.is_given or trial.method not in given or not rewrite.is_lossy:
-            outputs, identical = outputs + rows, identical + is_same
+            outputs, pairs, identical = outputs + rows, pairs + ends.pairs, identical + is_same
         ledger.evidence += own.evidence
         ledger.findings += own.findings
     _check_coverage(ledger, ran, [ran.trials[run] for run in runs])
@@ -75,8 +83,35 @@ def verify(
             ledger.findings.append(finding("inputs_seeded", message))
     elif min_sqnr_db is None:
         min_sqnr_db = _LEAST_INEXACT_DB
-    compared = Compared(rewrite.after, [], [], outputs, [], ledger, False, identical)
-    return Accuracy(f"{rewrite.name} before and after", compared, 100, min_sqnr_db)
+    threshold_db = _ROUNDING_DB if min_sqnr_db is None else min_sqnr_db
+    threshold_db = _ANY_CHANGE_DB if rewrite.is_exact and identical < len(runs) else threshold_db
+    points = [
+        point_of(
+            pair, Metrics(*(getattr(row, name) for name in Metrics._fields)), Blame(), threshold_db, row.method, row.run
+        )
+        for pair, row in zip(pairs, outputs, strict=True)
+    ]
+    compared = Compared(rewrite.after, pairs, points, outputs, [], ledger, False, identical)
+    # With no floor, only a new NaN is a fault of a lossy rewrite.
+    floor_db = -math.inf if min_sqnr_db is None and not rewrite.is_exact else threshold_db
+    if outputs and (any(diverges(each, floor_db) for each in outputs) if inside is None else inside):
+        threshold_db = max(threshold_db, _ROUNDING_DB)
+        compared = _looked_into(compared, ran, min(outputs, key=badness).run, threshold_db)
+    return Accuracy(f"{rewrite.name} before and after", compared, threshold_db, min_sqnr_db)
+
+
+def _looked_into(compared: Compared, ran: Trials, run: int, threshold_db: float) -> Compared:
+    """With the tensors inside one run as its points. What that finds changes no verdict."""
+    try:
+        traces = ran.log(run)
+    except RunnerError as error:
+        message = f"The tensors inside could not be logged, so no layer can be named. {error}"
+        compared.ledger.findings.append(finding("outputs_only", message))
+        return compared
+    old, new = (executions_of(Ledger(), [trace], None, None).chosen[-1].read() for trace in traces)
+    inside = look_inside(own := Ledger(), RunPair(old, new, pair_outputs(old, new).pairs, run), threshold_db, False)
+    compared.ledger.findings += (each for each in own.findings if each.severity == "note")
+    return compared._replace(candidate=traces[1], **inside._asdict(), is_exposed=True)
 
 
 def _is_void(trial: Trial) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lowerlens.base.findings import Finding, by_severity
 from lowerlens.base.units import counted, format_share, listed
-from lowerlens.comparisons.accuracy.metrics import OutputError, Point, Unpaired, first_wrong, ranked_layers
+from lowerlens.comparisons.accuracy.metrics import OutputError, Point, Unpaired, badness, first_wrong, ranked_layers
 from lowerlens.comparisons.reports import with_place
 from lowerlens.models.logged import BY_OUTPUT
 
@@ -54,24 +54,19 @@ def _how_far(each: Point | OutputError) -> str:
     )
 
 
-def _badness(output: OutputError) -> tuple[bool, float]:
-    """The worst is the least."""
-    return not output.new_nonfinite, math.inf if output.sqnr_db is None else output.sqnr_db
-
-
 def shown_outputs(outputs: Sequence[OutputError]) -> dict[str, OutputError]:
     """The worst few, in their own order and by their labels."""
     has_runs = len({each.run for each in outputs}) > 1
     return {
         f"output {each.output}" + (f" of {each.method or 'the method'}, run {each.run}" if has_runs else ""): each
-        for each in sorted(sorted(outputs, key=_badness)[:MOST_ROWS], key=lambda each: (each.run, each.output))
+        for each in sorted(sorted(outputs, key=badness)[:MOST_ROWS], key=lambda each: (each.run, each.output))
     }
 
 
 def headline(
     points: Sequence[Point], outputs: Sequence[OutputError], findings: Sequence[Finding], threshold_db: float
 ) -> str:
-    worst = min((each for each in outputs if each.new_nonfinite is not None), key=_badness, default=None)
+    worst = min((each for each in outputs if each.new_nonfinite is not None), key=badness, default=None)
     errors = [each for each in findings if each.severity == "error"]
     end = "no output could be compared"
     if worst is not None:
@@ -105,6 +100,14 @@ def _culprits(points: Sequence[Point], first: Point) -> str:
     return f"{lead}, which also sends {most}" if layers[0].share < _SOLE_CAUSE_SHARE else lead
 
 
+def first_node(points: Sequence[Point]) -> str:
+    """For a verification that looked inside, a sentence to follow the headline."""
+    if (first := _first(points)) is None or first.paired_by == BY_OUTPUT:
+        return ""
+    node = label_of_point(first)
+    return f". {_culprits(points, first)}" + (f". The first wrong tensor is that of {node}" * (place_of(first) != node))
+
+
 def next_step(points: Sequence[Point]) -> str:
     """For a quantized candidate, a sentence to follow the headline."""
     layers = ranked_layers(points)
@@ -120,7 +123,7 @@ def verification(outputs: Sequence[OutputError], identical: int, findings: Seque
     elif identical == runs:
         seen = f"every output has the same bits {where}"
     else:
-        worst = min(outputs, key=_badness)
+        worst = min(outputs, key=badness)
         verb = "has" if worst.new_nonfinite or worst.sqnr_db is None else "is at"
         seen = f"the worst output {verb} {_how_far(worst) or 'no finite value'} {where}"
     errors = [each.message.partition("\n")[0].rstrip(".") for each in findings if each.severity == "error"]

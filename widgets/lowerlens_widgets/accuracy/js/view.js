@@ -24,7 +24,7 @@ function formatNumber(value) {
 
 const [CAPTION, LEFT, HEIGHT, MARGIN_DB] = [22, 52, 230, 8];
 
-function ratios({ height, fill, scale, first, firstLabel }, ui) {
+function ratios({ height, fill, scale, first, firstLabel, caption }, ui) {
   const viewport = new Viewport(-0.5, height.length - 0.5, 4);
   const up = new Viewport(scale.low - MARGIN_DB, scale.top + MARGIN_DB);
   up.place(HEIGHT - 4, CAPTION);
@@ -38,7 +38,8 @@ function ratios({ height, fill, scale, first, firstLabel }, ui) {
       pen.rect(LEFT, y, pen.width - LEFT, 1, pen.theme.grid);
       pen.text(label, LEFT - 6, y, LEFT - 6, pen.theme.muted, "right");
     }
-    pen.stroke(`M${LEFT} ${up.toPixel(scale.threshold)}H${pen.width}`, pen.theme.muted, 1, [4, 4]);
+    if (scale.threshold !== null)
+      pen.stroke(`M${LEFT} ${up.toPixel(scale.threshold)}H${pen.width}`, pen.theme.muted, 1, [4, 4]);
   }
 
   function drawFirst(pen) {
@@ -68,7 +69,6 @@ function ratios({ height, fill, scale, first, firstLabel }, ui) {
     viewport,
     draw(pen) {
       viewport.place(LEFT + 6, pen.width - 6);
-      const caption = "Signal to noise of each tensor, in running order; the dashed line is the threshold";
       pen.text(caption, 0, 7, pen.width, pen.theme.muted);
       drawScale(pen);
       pen.clipped(LEFT, CAPTION - 4, pen.width - LEFT, HEIGHT, () => {
@@ -159,17 +159,19 @@ function tensor({ spreads, label, module, values }, shown) {
 export const render = renderer((data, ui) => {
   const { label, module, kind, spreads } = data;
   const count = label.length;
+  const worst = data.outputsOnly && count ? data.rank.indexOf(0) : null;
   const chart = ratios(data, ui);
   const adds = (row) => (data.added_db[row] < Infinity ? data.added_db[row] : Number.NaN);
+  const reaches = (row) => (data.output_db[row] < Infinity ? data.output_db[row] : Number.NaN);
 
   function describe(rows) {
     const [row] = rows;
     if (rows.length > 1) {
-      const worst = -largest(
+      const least = -largest(
         rows.map((each) => -data.sqnr_db[each]),
         -Infinity,
       );
-      return { title: counted(rows.length, "tensor"), facts: [["the worst", formatDb(worst)]] };
+      return { title: counted(rows.length, "tensor"), facts: [["the worst", formatDb(least)]] };
     }
     return {
       title: module.at(row) || label.at(row),
@@ -179,6 +181,7 @@ export const render = renderer((data, ui) => {
         ["new NaN or inf", data.new_nonfinite[row] > 0 && formatCount(data.new_nonfinite[row])],
         ["inherited", formatDb(data.inherited_db[row])],
         ["added", formatDb(adds(row))],
+        ["at the outputs, estimated", formatDb(reaches(row))],
         ["added in one of", data.suspects.at(row)],
         ["cosine", Number.isFinite(data.cosine[row]) && data.cosine[row].toFixed(6)],
         ...(spreads[row]?.worst ?? []).map(([index, values], at) => [at ? "" : "worst elements", `${index} ${values}`]),
@@ -198,13 +201,23 @@ export const render = renderer((data, ui) => {
   }
 
   const ratio = (title, value) => ({ title, value, format: formatDb, width: "84px" });
+  const blame = [
+    {
+      title: "Op",
+      value: (row) => label.at(row).replace(/^\w+::/, ""),
+      fill: (row) => data.fill[row],
+      width: "minmax(150px, 1fr)",
+    },
+    ratio("At outputs", reaches),
+    ratio("Adds", adds),
+  ];
   return {
     count,
     tools: [],
     stage: [
       ...data.notes.slice(0, -1).map((note) => element("div.ll-note", {}, note)),
       ui.panel(chart),
-      ui.panel(tensor(data, () => ui.selected.values().next().value ?? data.first)),
+      ui.panel(tensor(data, () => ui.selected.values().next().value ?? data.first ?? worst)),
     ],
     legend: () => data.legend,
     matcher: (query) => matcher(query, [label, module, kind]),
@@ -216,21 +229,18 @@ export const render = renderer((data, ui) => {
     reset: () => chart.viewport.reset(),
     table: {
       rows: () => rowsWhere(count, ui.isMatch ?? (() => true)).sort((one, other) => data.rank[one] - data.rank[other]),
-      caption: (rows) => `${counted(rows.length, "tensor")}, by the error that they add`,
+      caption: (rows) =>
+        data.outputsOnly
+          ? `${counted(rows.length, "output")}, the worst first`
+          : `${counted(rows.length, "tensor")}, by the error that they send to the outputs`,
       columns: [
         {
-          title: "Module",
+          title: data.outputsOnly ? "Output" : "Module",
           value: (row) => module.at(row) || label.at(row),
           isPath: true,
           width: "minmax(130px, 2fr)",
         },
-        {
-          title: "Op",
-          value: (row) => label.at(row).replace(/^\w+::/, ""),
-          fill: (row) => data.fill[row],
-          width: "minmax(150px, 1fr)",
-        },
-        ratio("Adds", adds),
+        ...(data.outputsOnly ? [] : blame),
         ratio("SQNR", (row) => data.sqnr_db[row]),
         { title: "Max error", value: (row) => data.max_abs[row], format: formatNumber, width: "96px" },
       ],

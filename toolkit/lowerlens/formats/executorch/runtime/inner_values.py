@@ -114,7 +114,7 @@ def _with_values(timed: bytes, values: bytes) -> bytes:
     return encode(trace, ROOT, IDENTIFIER)
 
 
-def logged_traces(runner: Runner, build: Build, calls: list[MethodCall], limit_s: float) -> Iterator[Trace]:
+def _logged_traces(runner: Runner, build: Build, calls: list[MethodCall], limit_s: float) -> Iterator[Trace]:
     """In memory, with their debug buffers, and joined with the program that ran."""
     methods = list(dict.fromkeys(call.method for call in calls))
     with unwinding_on_signals(), tempfile.TemporaryDirectory() as name:
@@ -124,6 +124,14 @@ def logged_traces(runner: Runner, build: Build, calls: list[MethodCall], limit_s
         for path in paths:
             trace, buffer = (MemorySource(each.read_bytes(), build.name) for each in (path, path.with_suffix(".bin")))
             yield Trace(trace, program, buffer)
+
+
+def last_trace(runner: Runner, build: Build, calls: list[MethodCall], limit_s: float) -> Trace:
+    """The trace whose last execution is the last call."""
+    # A command that is started for each method shares no state between them.
+    own = calls if "method" not in runner.placeholders else [each for each in calls if each.method == calls[-1].method]
+    [trace] = _logged_traces(runner, build, own, limit_s)
+    return trace
 
 
 def run_logging(
@@ -149,6 +157,6 @@ def run_logging(
     flat = inputs_by_method(inputs, builds, chosen, is_chosen=methods is not None)
     given = {name: arrange(items, slots[name], names[name], name) for name, items in flat.items()}
     calls = first_calls(plan_calls(builds, slots, given, 1, None, runner.takes_one_call))
-    traces = [list(logged_traces(runner, build, calls, timeout_s)) for build in builds]
+    traces = [list(_logged_traces(runner, build, calls, timeout_s)) for build in builds]
     first = zip(names[calls[0].method], calls[0].values, strict=True)
     return LoggedBuilds(traces, chosen, [ModelInput(name.path, value) for name, value in first])

@@ -14,11 +14,16 @@ from lowerlens.base.artifact import capabilities_of
 from lowerlens.base.errors import RunnerError, UsageError
 from lowerlens.base.units import listed
 from lowerlens.formats.executorch.dtypes import numpy_dtype
+from lowerlens.formats.executorch.etdump.trace import Trace
 from lowerlens.formats.executorch.pte.program import Program, contents_of
 from lowerlens.formats.executorch.runtime import runtime_script
 from lowerlens.formats.executorch.runtime.batches import given_calls
 from lowerlens.formats.executorch.runtime.builds import SIDES, Build, copy_build, runnable
 from lowerlens.formats.executorch.runtime.calls import MethodCall, find_decoders, plan_calls, write_calls
+from lowerlens.formats.executorch.runtime.inner_values import last_trace
+
+# `accuracy` finds it here, as it does `run_both`.
+from lowerlens.formats.executorch.runtime.inner_values import run_logging as run_logging
 from lowerlens.formats.executorch.runtime.inputs import align_inputs
 from lowerlens.formats.executorch.runtime.runners import (
     Runner,
@@ -78,7 +83,17 @@ def run_both(
     stateful = [method for method in methods if contents_of(before).flow(contents_of(before).method(method)).state]
     instructions = after.instructions
     random = instructions.loc[instructions["op"].str.startswith("aten::rand", na=False), "method"].unique().tolist()
-    return Trials(trials, methods, dynamic, stateful if runner.takes_one_call else [], random)
+    histories = [
+        # The calls before it make the state that it meets.
+        session[0 if stateful and not runner.takes_one_call else at : at + 1]
+        for session, _ in taken
+        for at in range(len(session))
+    ]
+
+    def log(trial: int) -> list[Trace]:
+        return [last_trace(runner, build, histories[trial], timeout_s) for build in builds]
+
+    return Trials(trials, methods, dynamic, stateful if runner.takes_one_call else [], random, log)
 
 
 def constant_outputs(program: Program, runner: Runner) -> list[NDArray[Any]]:
