@@ -98,6 +98,8 @@ class LoggedStep(NamedTuple):
     # Its result is the sum or the difference of its inputs, or has the elements of its first in their order.
     adds: bool = False
     repeats: bool = False
+    # A token of its result is made from other tokens too, or lies in another place.
+    mixes: bool = False
 
 
 class TensorName(NamedTuple):

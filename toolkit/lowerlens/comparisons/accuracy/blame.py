@@ -1,13 +1,8 @@
-"""Whether a point inherited or added its error, which layers can have added it, and how much reaches the outputs.
-
-Noise is a share of the signal. Each point's noise is split between the points that it was made from and the work in
-between. Going back from the outputs through those splits charges every part of their noise to where it began, so a
-layer whose error is scaled down or drowned in a residual sum counts for little.
-"""
+"""Whether a point inherited or added its error, and which layers can have added it."""
 
 import hashlib
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -17,6 +12,7 @@ import numpy as np
 from lowerlens.base.errors import MismatchError
 from lowerlens.comparisons.accuracy.metrics import Metrics, as_noise
 from lowerlens.comparisons.accuracy.pairing import TensorPair
+from lowerlens.comparisons.accuracy.reach import Energies, Numbers, Split, carried, reaching, share, token_energies
 from lowerlens.models.layers.tree import common_module
 from lowerlens.models.logged import LoggedRun, LoggedStep
 from lowerlens.wire.source import Extent
@@ -25,12 +21,10 @@ from lowerlens.wire.source import Extent
 _SAME_INPUT_DB = 60
 # One backend stores a scalar as a weight where another has it as a setting.
 _SCALAR_BYTES = 8
-# The least share of a sum that a branch is taken to have, where the branch itself was not logged.
-_LEAST_BRANCH = 0.05
 # A layer in full precision is not expected to magnify noise more than this.
 _MOST_GAIN = 10
-# The rows of a layer's input that are used to tell its own error from what it passes on.
-_MOST_ROWS = 64
+# At most so many tokens are put through a linear layer, to tell its own error from what it passes on.
+_MOST_TOKENS = 512
 
 
 class StepsBehind(NamedTuple):
@@ -161,91 +155,85 @@ class Blamer:
     def blames(self, least_noise: float, ends: Sequence[int]) -> list[Blame]:
         """Noise below `least_noise` is rounding. `ends` are the rows of the outputs."""
         rows = sorted(range(len(self.pairs)), key=lambda row: self.pairs[row].candidate.step or 0)
-        blames, sources, disturbed = [Blame()] * len(rows), dict[int, dict[int, float]](), set[int]()
+        blames, splits, disturbed = [Blame()] * len(rows), dict[int, Split](), set[int]()
         for row in rows:
             stretch, noise = self.stretches[row], noise_of(self.figures[row])
             if stretch is None or self.first_of(row) != row or (noise is None and not self.figures[row].new_nonfinite):
                 continue
             is_disturbed = not disturbed.isdisjoint(stretch.points)
-            sources[row] = self._carried(row, stretch)
-            blames[row] = self._blame(row, stretch, sources[row], least_noise, is_disturbed)
-            disturbed.update([row] if is_disturbed or (noise or 0) > least_noise else [])
-        passing = defaultdict[int, float](float)
-        for row in ends:
-            passing[self.first_of(row)] += noise_of(self.figures[row]) or 0
-        for row in (each for each in reversed(rows) if each in sources):
-            inherited, added = blames[row].inherited or 0, blames[row].added or 0
-            own = added / (added + inherited) if 0 < added < math.inf else 0.0
-            blames[row] = blames[row]._replace(reaching=added if added == math.inf else passing[row] * own)
-            whole = sum(sources[row].values())
-            for source, noise in sources[row].items() if whole else ():
-                passing[source] += passing[row] * (1 - own) * noise / whole
-        return blames
+            blames[row], own = self._blame(row, stretch, least_noise, is_disturbed)
+            if is_disturbed or (noise or 0) > least_noise:
+                disturbed.add(row)
+                mixes = any(self._runs[1].steps[at].mixes for at in stretch.steps)
+                splits[row] = Split(stretch.summands, stretch.operands, mixes, own)
+        noises = [(self.first_of(row), noise_of(self.figures[row]) or 0) for row in ends]
+        reached = reaching(self.pairs, splits, [each for each in noises if each[0] in splits])
+        return [
+            each._replace(reaching=reached.get(row, 0.0) if each.added not in (None, math.inf) else each.added)
+            for row, each in enumerate(blames)
+        ]
 
-    def _power(self, row: int) -> float:
-        """The mean square of the baseline's tensor."""
-        figures, elements = self.figures[row], self.pairs[row].baseline.elements
-        if figures.mse and (noise := noise_of(figures)):
-            return figures.mse / noise
-        squares = (np.square(each[np.isfinite(each)], dtype=np.float64).sum() for each in elements.pieces(True))
-        return float(sum(squares)) / max(elements.count, 1)
-
-    def _carried(self, row: int, stretch: StepsBehind) -> dict[int, float]:
-        """The noise that each point before would give it. Errors add up in a sum, and keep their share elsewhere."""
-        carried, branch = defaultdict[int, float](float), 1.0
-        if stretch.summands and (power := self._power(row)):
-            for each in stretch.summands:
-                carried[each] += (self.figures[each].mse or 0) / power
-            branch = max(1 - sum(map(self._power, stretch.summands)) / power, _LEAST_BRANCH) if stretch.operands else 0
-        for each in stretch.operands:
-            carried[each] += branch * (noise_of(self.figures[each]) or 0)
-        return carried
+    def _energies(self, row: int, needs_signal: bool) -> Energies:
+        """The signal of a tensor without error has to be read."""
+        error, noise = self.figures[row].mse or 0.0, noise_of(self.figures[row])
+        if noise and error:
+            return Energies(error / noise, error)
+        return Energies(token_energies(self.pairs[row]).signal.mean() if needs_signal else 0.0, 0.0)
 
     def _blame(
-        self, row: int, stretch: StepsBehind, carried: Mapping[int, float], least_noise: float, is_disturbed: bool
-    ) -> Blame:
+        self, row: int, stretch: StepsBehind, least_noise: float, is_disturbed: bool
+    ) -> tuple[Blame, float | Numbers]:
+        """With the part of its noise that it adds, which is known for each token of a linear layer."""
         pair, figures = self.pairs[row], self.figures[row]
-        noise = noise_of(figures) or 0
-        inherited = sum(carried.values()) if stretch.summands else max(carried.values(), default=0.0)
+        noise, has_branch = noise_of(figures) or 0, is_disturbed and bool(stretch.operands)
+        summands = {each: self._energies(each, has_branch) for each in stretch.summands}
+        operands = {each: self._energies(each, False) for each in stretch.operands}
+        before = [float(each) for each in carried(self._energies(row, False), summands, operands).values()]
+        inherited, by_token = sum(before) if summands else max(before, default=0.0), None
         if figures.new_nonfinite and not any(self.figures[each].new_nonfinite for each in stretch.points):
             added = math.inf
         elif noise <= least_noise or (
             is_disturbed and self._only_passes_on(pair, stretch, noise / inherited if inherited else math.inf)
         ):
             added = 0.0
-        elif is_disturbed and (own := self._own_share(row, stretch)) is not None:
-            inherited, added = noise * (1 - own), noise * own
+        elif is_disturbed and (parts := self._linear_parts(row, stretch)) is not None:
+            by_token, added = share(parts[0], parts.sum(axis=0)), noise * float(share(parts[0].sum(), parts.sum()))
+            inherited = noise - added
         else:
             added = max(noise - inherited, 0.0)
         if not added:
-            return Blame(inherited, 0.0)
+            return Blame(inherited, 0.0), 0.0
         steps = [self._runs[1].steps[at] for at in stretch.steps]
         working = [step for step in steps if step.rounds or not step.repeats] or steps
         suspects = dict.fromkeys(each.module for each in self._changed(pair, stretch) or working if each.module)
-        return Blame(inherited, added, tuple(suspects))
+        own = min(added / noise, 1.0) if noise else 0.0
+        return Blame(inherited, added, tuple(suspects)), own if by_token is None else by_token
 
-    def _own_share(self, row: int, stretch: StepsBehind) -> float | None:
-        """Of a linear layer's error, the part that is not the baseline's weights times the error of its input.
+    def _linear_parts(self, row: int, stretch: StepsBehind) -> Numbers | None:
+        """For each token of a linear layer, the energy of its own error and of the error that it passes on.
 
-        Deep in a model, how a layer happens to scale the noise that it inherits hides all that it adds itself.
+        The second is the baseline's weights times the error of its input. Deep in a model, how a layer happens to scale
+        the noise that it inherits would otherwise hide all that it adds itself.
         """
         pair, steps = self.pairs[row], [self._runs[1].steps[at] for at in stretch.steps]
         matrix, working = pair.baseline.matrix, [step for step in steps if not (step.repeats or step.adds)]
         if matrix is None or len(stretch.points) != 1 or len(working) != 1 or not working[0].is_layer:
             return None
-        (width, depth), given = matrix.dims, self.pairs[stretch.points[0]]
-        count = pair.candidate.elements.count // width
-        if (count * width, count * depth) != (pair.candidate.elements.count, given.candidate.elements.count):
+        (width, depth), given, own = matrix.dims, self.pairs[stretch.points[0]], pair.candidate.elements
+        count = own.count // width
+        if own.dims[-1:] != (width,) or count * depth != given.candidate.elements.count:
             return None
-        stride = -(-count // _MOST_ROWS)
+        tokens = np.unique(np.linspace(0, count - 1, _MOST_TOKENS).round().astype(int))
         old_in, new_in, old, new = (
-            side.elements.array().reshape(count, -1)[::stride].astype(np.float32) for side in (*given[:2], *pair[:2])
+            side.elements.array().reshape(count, -1)[tokens].astype(np.float32) for side in (*given[:2], *pair[:2])
         )
         with np.errstate(all="ignore"):
             # An activation that is folded into the layer lets nothing through where it is flat.
             passed = np.where((old == 0) & (new == 0), 0, (new_in - old_in) @ matrix.array().astype(np.float32).T)
-            own, other = (float(np.square(each, dtype=np.float64).sum()) for each in (new - old - passed, passed))
-        return own / (own + other) if 0 < own + other < math.inf else None
+            found = np.square([new - old - passed, passed], dtype=np.float64).sum(axis=2)
+        parts: Numbers = np.repeat(found.mean(axis=1, keepdims=True), count, axis=1)
+        parts[:, tokens] = found
+        return parts if np.isfinite(parts).all() else None
 
     def _changed(self, pair: TensorPair, stretch: StepsBehind) -> list[LoggedStep]:
         """The steps whose weights the other side lacks or, where that is not known, the layers."""

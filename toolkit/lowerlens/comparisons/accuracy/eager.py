@@ -103,7 +103,7 @@ def pair_with_eager(eager: Eager, candidate: LoggedRun) -> list[TensorPair]:
         if (tensor := _returned(elements, list(returned.get(prefix + name, {}).values())))
     }
     exported = {each for step in candidate.steps for each in lineage(step.module)} | set(returned)
-    _place_folded(eager, found, [name for name in eager.modules if prefix + name not in exported])
+    _place_the_rest(eager, found, {name for name in eager.modules if prefix + name not in exported})
     pairs = [
         TensorPair(
             Logged(None, 0, None, eager.modules[name], name, matrix=eager.matrices.get(name)),
@@ -136,8 +136,8 @@ def _returned(elements: Elements, results: list[tuple[Logged, ModuleResult]]) ->
     return max(tensors, key=lambda each: _ratio(elements, each.elements)) if len(tensors) > 1 else tensors[0]
 
 
-def _place_folded(eager: Eager, found: dict[str, Logged], absent: list[str]) -> None:
-    """A module that has no op in the export gave its input back, or was folded into the one before it.
+def _place_the_rest(eager: Eager, found: dict[str, Logged], absent: set[str]) -> None:
+    """A module can return what another did. One that has no op in the export can also have been folded into another.
 
     So a batch norm's output goes by the name of its convolution in the graph of a quantized export.
     """
@@ -145,15 +145,16 @@ def _place_folded(eager: Eager, found: dict[str, Logged], absent: list[str]) -> 
     for name in found:
         by_shape[eager.modules[name].dims].append(name)
         siblings[name.rpartition(".")[0], eager.modules[name].dims].append(name)
-    firsts = {name: _first_elements(eager.modules[name]) for name in found} if absent else {}
-    for name in (each for each in absent if eager.modules[each].dims in by_shape):
+    rest = [name for name, each in eager.modules.items() if name not in found and each.dims in by_shape]
+    firsts = {name: _first_elements(eager.modules[name]) for name in found} if rest else {}
+    for name in rest:
         own = eager.modules[name]
         start = _first_elements(own)
         equal = (each for each in by_shape[own.dims] if each in found and firsts[each] == start)
         if same := next((each for each in equal if _ratio(eager.modules[each], own) == math.inf), None):
             found[name] = found[same]
             continue
-        for other in (each for each in siblings[name.rpartition(".")[0], own.dims] if each in found):
+        for other in (each for each in siblings[name.rpartition(".")[0], own.dims] if each in found and name in absent):
             logged = found[other].elements
             if _ratio(own, logged) > max(_ratio(eager.modules[other], logged), 0) + _BETTER_DB:
                 found[name] = found.pop(other)

@@ -68,11 +68,12 @@ def pair_runs(baseline: LoggedRun, candidate: LoggedRun) -> list[TensorPair]:
         for key in _names(each):
             named.setdefault(key, each)
     placed = {id(other): one for one, other in _by_instruction(baseline, candidate)}
+    share_names = any(key in named for each in candidate.tensors for key in _names(each))
     pairs, seen = [], set[TensorName]()
     for own in candidate.tensors:
         found = [(named[key], key[0].kind) for key in _names(own) if key in named]
         partner = placed.get(id(own))
-        if partner and (not found or not partner.names or not set(partner.names).isdisjoint(own.names)):
+        if partner and not (share_names and partner.names and own.names and set(partner.names).isdisjoint(own.names)):
             found = [(partner, BY_INSTRUCTION)]
         elif own.is_given and not seen.isdisjoint(own.names):
             continue

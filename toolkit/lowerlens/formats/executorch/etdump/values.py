@@ -297,6 +297,7 @@ class _Ties:
                 _rounds(task),
                 stem(task.op) in _SUMS,
                 repeats_input(task),
+                task.kind in ("convolution", "attention", "permute") or (task.kind == "product" and not is_layer),
             )
 
     def _work(self, task: Task) -> Hashable:
