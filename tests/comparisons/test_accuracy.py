@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lowerlens as ll
-from common import cli, path_of, rows
+from common import ROOT, cli, path_of, rows
 from corpus import GOLDEN
 
 KEY = "bert.encoder.layer.1.attention.self.key"
@@ -116,7 +116,7 @@ def test_a_layer_is_charged_for_what_it_adds_and_not_for_what_it_inherits():
 def test_a_fault_inside_a_delegate_lists_its_modules_and_says_how_to_see_more():
     accuracy = ll.accuracy(*(GOLDEN / f"models/resnet_xnnpack{name}.debug.etdp" for name in ("", "_int8")))
     assert len(accuracy.first_divergence["suspects"]) == 13
-    assert "per\\_op\\_mode=True" in accuracy.to_markdown()
+    assert "ll.pte.expose" in accuracy.to_markdown()
 
 
 def test_eager_outputs_are_the_same_as_a_mapping_an_npz_and_safetensors(tmp_path):
@@ -194,3 +194,62 @@ def test_a_selected_tensor_selects_its_module_and_its_step():
     assert tabs.views["layers"].selected["module"].tolist() == [KEY]
     assert set(tabs.views["schedule"].selected["instruction"]) == {accuracy.first_divergence["candidate_instruction"]}
     assert KEY in accuracy.plot().get_suptitle().replace("\n", "")
+
+
+def test_an_output_below_the_threshold_is_a_divergence_though_nothing_inside_pairs():
+    right = np.arange(1, 9, dtype=np.float32)
+    first = ll.accuracy({"output": right}, run(right * np.float32(1.01))).first_divergence
+    assert (first["paired_by"], first["sqnr_db"]) == ("output", pytest.approx(40, abs=0.01))
+
+
+@pytest.mark.parametrize(("last_error", "is_refuted"), [(0.018, True), (1, False)])
+def test_a_tensor_far_worse_than_all_that_follows_it_is_no_culprit(last_error, is_refuted):
+    """The second tensor is at -37 dB, and the last at 35 dB or at 0."""
+    one = np.random.default_rng(0).normal(size=64).astype(np.float32)
+    accuracy = ll.accuracy(run(one, one, one), run(one, 72 * one, one * np.float32(1 + last_error)))
+    assert accuracy.first_divergence["candidate_instruction"] == (2 if is_refuted else 1)
+    assert ("pairing_refuted" in set(accuracy.findings["code"]), 1 in set(accuracy.unpaired["instruction"])) == (
+        is_refuted,
+    ) * 2
+
+
+def test_a_tensor_in_another_order_is_refuted_by_its_readers_and_blames_nothing(tmp_path):
+    shutil.copytree(SOUND, tmp_path, dirs_exist_ok=True)
+    trace = ll.load(tmp_path / "bert.etdp.gz", debug_buffer=(buffer := tmp_path / "bert.bin"))
+    old = trace.value(
+        int(trace.values.query("op == 'aten::_softmax.out' or op == 'aten::native_layer_norm.out'").index[0])
+    )
+    old = old[0] if isinstance(old, list) else old
+    buffer.write_bytes(buffer.read_bytes().replace(old.tobytes(), old.ravel()[::-1].tobytes()))
+    accuracy = ll.accuracy(SOUND, tmp_path)
+    assert (accuracy.first_divergence, accuracy.layers.empty) == (None, True)
+    assert accuracy.findings["code"].tolist() == ["pairing_refuted"]
+
+
+def test_a_trace_that_the_runtime_damaged_over_float16_keeps_its_times():
+    """The counts are those of the names in the file's bytes."""
+    path = ROOT / "tests/data/executorch/half_logged.etdp"
+    trace, data = ll.load(path), path.read_bytes()
+    counts = trace.events["name"].value_counts()
+    assert [counts[name] for name in ("OPERATOR_CALL", "DELEGATE_CALL")] == [
+        data.count(b"OPERATOR_CALL"),
+        data.count(b"DELEGATE_CALL"),
+    ]
+    assert trace.runs["executes"].tolist() == [False, True]
+    assert 0 < trace.ops["median_ns"].sum() <= trace.runs["duration_ns"].iloc[1]
+    with pytest.raises(ll.LowerlensError, match="float16"):
+        ll.accuracy(trace, trace)
+
+
+@pytest.mark.parametrize(
+    ("sides", "options", "message"),
+    [
+        ((SOUND, ll.sample("bert.pte")), {}, "baseline must be one too"),
+        ((ll.sample("bert.pte"), SOUND), {}, "candidate must be a program"),
+        (({"output": np.ones(2)}, ll.sample("bert.pte")), {}, "Give the inputs"),
+        ((SOUND, FAULTY), {"inputs": [np.ones(2)]}, "for running a program"),
+    ],
+)
+def test_sides_that_could_not_have_the_same_inputs_are_refused(sides, options, message):
+    with pytest.raises(ll.LowerlensError, match=message):
+        ll.accuracy(*sides, **options)

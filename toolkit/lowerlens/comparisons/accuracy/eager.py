@@ -149,16 +149,19 @@ def _place_the_rest(eager: Eager, found: dict[str, Logged], absent: set[str]) ->
     firsts = {name: _first_elements(eager.modules[name]) for name in found} if rest else {}
     for name in rest:
         own = eager.modules[name]
-        start = _first_elements(own)
-        equal = (each for each in by_shape[own.dims] if each in found and firsts[each] == start)
-        if same := next((each for each in equal if _ratio(eager.modules[each], own) == math.inf), None):
-            found[name] = found[same]
-            continue
         for other in (each for each in siblings[name.rpartition(".")[0], own.dims] if each in found and name in absent):
             logged = found[other].elements
             if _ratio(own, logged) > max(_ratio(eager.modules[other], logged), 0) + _BETTER_DB:
                 found[name] = found.pop(other)
+                by_shape[own.dims].append(name)
+                firsts[name] = _first_elements(own)
                 break
+    for name in (each for each in rest if each not in found):
+        own = eager.modules[name]
+        start = _first_elements(own)
+        equal = (each for each in by_shape[own.dims] if each in found and firsts[each] == start)
+        if same := next((each for each in equal if _ratio(eager.modules[each], own) == math.inf), None):
+            found[name] = found[same]
 
 
 def _first_elements(elements: Elements) -> bytes:

@@ -77,7 +77,7 @@ def token_energies(pair: TensorPair) -> Energies:
 
 
 def reaching(
-    pairs: Sequence[TensorPair], splits: Mapping[int, Split], ends: Sequence[tuple[int, float]]
+    pairs: Sequence[TensorPair], splits: dict[int, Split], ends: Sequence[tuple[int, float]]
 ) -> dict[int, float]:
     """`splits` are in running order, and `ends` has the row and the noise of each output."""
     energies = cache(lambda row: token_energies(pairs[row]))
@@ -102,8 +102,8 @@ def reaching(
             own, *({each: _at(energies(each), at) for each, at in side.items()} for side in (places, others))
         )
         whole = sum(noises.values())
-        for source, noise in noises.items():
-            part = through * (1 - split.own) * share(noise, whole)
+        for source, given in noises.items():
+            part = through * (1 - split.own) * share(given, whole)
             if (at := (others | places)[source]) is not None:
                 passing[source] += np.bincount(at, part, len(energies(source).error))
             elif part.any():

@@ -124,6 +124,8 @@ class EdgeNode(NamedTuple):
     origin: str | None
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    # For each of `modules`, a key that tells one call of it from another.
+    calls: tuple[str, ...] = ()
 
     @property
     def module(self) -> str | None:
@@ -225,4 +227,5 @@ def _described(node: _SerializedNode, scope: str) -> EdgeNode:
         origin=_origin(metadata.torch_fn),
         inputs=_tensors(arguments, scope),
         outputs=_tensors(node.outputs, scope),
+        calls=tuple(entry[0] for entry in entries),
     )

@@ -127,13 +127,13 @@ class _RecordTensors:
         return fixed, *sorted(each for each in sizes if isinstance(each, str))
 
     def _leaving(self) -> Iterator[tuple[str, str]]:
-        """Each module, with each tensor that was made in it and is read outside."""
+        """Each module, with each tensor that was made in it and is read outside that call of it."""
         for node in (each for each in self._graph.nodes if each.module):
             # Of several results, one that nothing reads was dropped. A single one is the model's own.
             for name in (each for each in node.outputs if each in self._readers or len(node.outputs) == 1):
-                homes = [set(lineage(each.module if each else "")) for each in self.users(name)]
-                inside = set.intersection(*homes) if homes else set(lineage(node.module))
-                yield from ((each, self.first(name)) for each in reversed(lineage(node.module)) if each not in inside)
+                own, homes = _calls(node), [set(_calls(each)) for each in self.users(name)]
+                left = (call[0] for call in reversed(own) if call[0] and any(call not in each for each in homes))
+                yield from ((module, self.first(name)) for module in left)
 
     @cached_property
     def results(self) -> dict[str, list[ModuleResult]]:
@@ -274,6 +274,13 @@ class TaskResults:
             if (handle, ops[0]) in export:
                 found[positions[-1], 0].append(TensorName(BY_OP, (export, handle)))
         return found
+
+
+def _calls(node: EdgeNode | None) -> list[tuple[str, str | None]]:
+    """The modules that it lies in, from the root inwards, each with which of its calls this is."""
+    keys = dict(zip(node.modules, node.calls, strict=False)) if node else {}
+    # Only a later call has a number, as in `activation@1`.
+    return [(each, keys.get(each, "").partition("@")[2]) for each in lineage(node.module if node else None)]
 
 
 def _does(task: Task, node: EdgeNode) -> bool:
