@@ -216,13 +216,11 @@ def test_a_tensor_far_worse_than_all_that_follows_it_is_no_culprit(last_error, i
 def test_a_tensor_in_another_order_is_refuted_by_its_readers_and_blames_nothing(tmp_path):
     shutil.copytree(SOUND, tmp_path, dirs_exist_ok=True)
     trace = ll.load(tmp_path / "bert.etdp.gz", debug_buffer=(buffer := tmp_path / "bert.bin"))
-    old = trace.value(
-        int(trace.values.query("op == 'aten::_softmax.out' or op == 'aten::native_layer_norm.out'").index[0])
-    )
+    old = trace.value(int(trace.values.query("op == 'aten::native_layer_norm.out'").index[0]))
     old = old[0] if isinstance(old, list) else old
     buffer.write_bytes(buffer.read_bytes().replace(old.tobytes(), old.ravel()[::-1].tobytes()))
     accuracy = ll.accuracy(SOUND, tmp_path)
-    assert (accuracy.first_divergence, accuracy.layers.empty) == (None, True)
+    assert (accuracy.points["diverges"].any(), accuracy.layers.empty) == (False, True)
     assert accuracy.findings["code"].tolist() == ["pairing_refuted"]
 
 

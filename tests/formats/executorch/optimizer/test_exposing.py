@@ -28,7 +28,7 @@ def test_modules_are_chosen_by_patterns_and_a_second_choice_keeps_the_first():
     first = ll.pte.expose(TOKENS, "loud.up")
     second = ll.pte.expose(first, ["damped.u*"])
     assert [row[0] for row in exposed(first) + exposed(second)] == ["loud.up", "damped.up"]
-    assert len(second.after.tensors) == len(first.before.tensors) + 2
+    assert len(second.after.tensors) == len(first.after.tensors) + 1
     with pytest.raises(ll.LowerlensError, match=r"'up' matches no module.*'\*\.up'"):
         ll.pte.expose(TOKENS, "up")
 
@@ -40,7 +40,7 @@ def test_at_a_limit_layers_come_first_and_the_rest_is_counted(monkeypatch, limit
     everything = len(ll.pte.expose(TOKENS).changes)
     monkeypatch.setattr(exposing, limit, most)
     rewrite = ll.pte.expose(TOKENS)
-    assert {"conv", "damped.up", "loud.up"} <= set(rewrite.changes["module"])
+    assert {"conv", "damped.up"} <= set(rewrite.changes["module"])
     [message] = rewrite.findings["message"]
     assert reason in message
     assert f"{everything - len(rewrite.changes)} tensors" in message

@@ -101,6 +101,11 @@ class Blamer:
         """The candidate's, for each point."""
         return [self._stretch(1, pair) for pair in self.pairs]
 
+    @cached_property
+    def in_running_order(self) -> list[int]:
+        """The rows. A call's results are logged in the order of its arguments, and not of its nodes."""
+        return sorted(range(len(self.pairs)), key=lambda row: self.pairs[row].candidate.step or 0)
+
     def first_of(self, row: int) -> int:
         """The row at which a tensor that is listed again was judged: as a delegate's input, or for an outer module."""
         own = self.pairs[row].candidate
@@ -154,7 +159,7 @@ class Blamer:
 
     def blames(self, least_noise: float, ends: Sequence[int]) -> list[Blame]:
         """Noise below `least_noise` is rounding. `ends` are the rows of the outputs."""
-        rows = sorted(range(len(self.pairs)), key=lambda row: self.pairs[row].candidate.step or 0)
+        rows = self.in_running_order
         blames, splits, disturbed = [Blame()] * len(rows), dict[int, Split](), set[int]()
         for row in rows:
             stretch, noise = self.stretches[row], noise_of(self.figures[row])

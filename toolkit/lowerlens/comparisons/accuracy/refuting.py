@@ -19,20 +19,32 @@ _TRACE = 0.25
 
 def refuted_rows(blamer: Blamer, threshold_db: float) -> set[int]:
     ratios = [-math.inf if each.new_nonfinite or each.sqnr_db is None else each.sqnr_db for each in blamer.figures]
-    readers = defaultdict(list)
-    for row, stretch in enumerate(blamer.stretches):
-        for source in stretch.points if stretch and blamer.first_of(row) == row else ():
-            readers[source].append(row)
+    # A copy that is as far off as its original is the same case, so both go by the original's row.
+    originals, readers = dict[int, int](), defaultdict(list)
+    for row in blamer.in_running_order:
+        stretch, first = blamer.stretches[row], blamer.first_of(row)
+        if first != row:
+            originals[row] = originals.get(first, first)
+        elif (
+            stretch
+            and len(stretch.points) == 1
+            and blamer.only_repeats(stretch)
+            and max(ratios[row], ratios[stretch.points[0]]) < _UNRELATED_DB
+        ):
+            originals[row] = originals.get(stretch.points[0], stretch.points[0])
+        else:
+            for source in stretch.points if stretch else ():
+                readers[originals.get(source, source)].append(row)
 
     def is_borne_out(row: int, reader: int) -> bool:
         """Whether the reader has an error that must have come from it."""
         stretch, errors = blamer.stretches[reader], [blamer.figures[each].mse or 0 for each in (row, reader)]
         assert stretch
-        if row in stretch.summands and errors[1] >= _TRACE * errors[0]:
+        if any(originals.get(each, each) == row for each in stretch.summands) and errors[1] >= _TRACE * errors[0]:
             return True
         if blamer.only_repeats(stretch):
             return False
-        others = (ratios[each] for each in stretch.points if each != row)
+        others = (ratios[each] for each in stretch.points if originals.get(each, each) != row)
         return ratios[reader] < threshold_db <= min(others, default=math.inf) and not blamer.rounds(stretch)
 
     refuted = set()
@@ -46,11 +58,9 @@ def refuted_rows(blamer: Blamer, threshold_db: float) -> set[int]:
             ):
                 refuted.add(row)
             continue
-        first = blamer.first_of(row)
-        after = [ratios[each] for each in readers[first]]
-        if all(ratios[each] >= _ALIKE_DB for each in stretch.points) and _is_far_below(
-            ratios[row], after, _SUSPICIOUS_DB
-        ):
+        first = originals.get(row, row)
+        after, sources = [ratios[each] for each in readers[first]], (blamer.stretches[first] or stretch).points
+        if all(ratios[each] >= _ALIKE_DB for each in sources) and _is_far_below(ratios[row], after, _SUSPICIOUS_DB):
             is_real = any(is_borne_out(first, each) for each in readers[first])
             refuted.update([row] if not is_real or _is_far_below(ratios[row], after, _IMPOSSIBLE_DB) else [])
     return refuted
