@@ -8,7 +8,7 @@ import click
 
 import lowerlens
 from lowerlens.base.artifact import refuse_cut_off
-from lowerlens.cli import options
+from lowerlens.cli import options, running
 from lowerlens.cli.output import say, say_document, say_table
 from lowerlens.comparisons.reports import ComparisonResult, Report, report_of
 from lowerlens.wire.atomic_file import all_or_none, save_bytes
@@ -136,6 +136,9 @@ def review(
 @click.option("--run", metavar="N", type=int, help="The one execution to compare, counted from 0. By default all are.")
 @click.option("--method", metavar="NAME", multiple=True, help="A method to compare. By default all are.")
 @click.option("--values", is_flag=True, help="Put each tensor's histograms and worst elements on the --html page.")
+@running.inputs
+@running.python
+@running.command
 @_output_options
 def accuracy(
     baseline: str,
@@ -145,14 +148,25 @@ def accuracy(
     run: int | None,
     method: tuple[str, ...],
     values: bool,
+    inputs: tuple[str, ...],
+    python: str | None,
+    command: str | None,
     **to: Any,
 ) -> None:
     """Say where two runs' numbers part. Exits 1 on a new NaN or below --min-sqnr, and 2 if something was not compared.
 
     Each side is a trace or its folder, with its debug buffer beside it as NAME.bin. A .pte and an ETRecord beside it
-    give the modules. BASELINE can also be an .npz or a safetensors file of eager outputs.
+    give the modules. BASELINE can also be an .npz or a safetensors file of eager outputs. Two programs are run, with
+    the tensors inside XNNPACK exposed.
     """
-    result = lowerlens.accuracy(
-        baseline, candidate, threshold_db=threshold_db, min_sqnr_db=min_sqnr_db, run=run, method=method or None
-    )
+    settings: dict[str, Any] = {
+        "threshold_db": threshold_db,
+        "min_sqnr_db": min_sqnr_db,
+        "run": run,
+        "method": method or None,
+    }
+    with running.runner_output():
+        result = lowerlens.accuracy(
+            baseline, candidate, **settings, inputs=running.given(inputs), python=python, command=command
+        )
     _deliver(result, to, values=values)
