@@ -51,9 +51,9 @@ def test_static_int8_images_are_dequantized_and_get_their_channels_back(tmp_path
     )
     eager = np.load(GOLDEN / "models/resnet.eager.npz")
     found = ll.accuracy(dict(eager), GOLDEN / "models/resnet_xnnpack_int8.pte", inputs=trace.value(0), python=PEER)
-    images = found.points[found.points["dims"].map(len) == 4]
+    images = found.points[[eager[name].ndim == 4 for name in found.points["module"]]]
     assert (len(images) > 20, images["sqnr_db"].between(20, 60).all(), found.findings.empty) == (True, True, True)
-    assert images["dims"].tolist() == [eager[name.removeprefix("model.")].shape for name in images["module"]]
+    assert images["dims"].tolist() == [eager[name].shape for name in images["module"]]
 
 
 def test_a_half_precision_build_that_overflows_is_found_to_the_node_and_keeps_its_times(tmp_path):
