@@ -1,10 +1,11 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 import { foldRows, rateOf, sumOf } from "../lowerlens_widgets/layers/js/items.js";
-import { logTicks, roofAt } from "../lowerlens_widgets/layers/js/roofline.js";
+import { roofAt } from "../lowerlens_widgets/layers/js/roofline.js";
 import { amountText, Tree } from "../lowerlens_widgets/layers/js/state.js";
-import { fitPath } from "../lowerlens_widgets/layers/js/tree_panes.js";
 import { placesOf, rowsAt, TextColumn } from "../lowerlens_widgets/shell/js/columns.js";
+import { fitPath } from "../lowerlens_widgets/shell/js/pen.js";
+import { logTicks } from "../lowerlens_widgets/shell/js/scales.js";
 
 // The root; a fold with its parts (2, 3) and its layers (4, 6), each of which has a part; a head; the root's own.
 const PARENTS = [-1, 0, 1, 1, 1, 4, 1, 6, 0, 0];

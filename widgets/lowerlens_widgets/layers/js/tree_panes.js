@@ -2,7 +2,7 @@
 
 import { largest } from "../../shell/js/columns.js";
 import { element, fill } from "../../shell/js/dom.js";
-import { outlineSelected } from "../../shell/js/pen.js";
+import { fitPath, outlineSelected } from "../../shell/js/pen.js";
 import { createList, ROW_HEIGHT } from "../../shell/js/table.js";
 import { formatCount } from "../../shell/js/units.js";
 import { ROOT } from "./state.js";
@@ -118,12 +118,6 @@ const [CAPTION, LINE] = [22, 15];
 const LEAST_WIDTH = 76;
 // A box with this much of the view would fill a column and divide nothing.
 const NEARLY_ALL = 0.97;
-
-/** A path's end says more than its start, so whole parts are dropped from the front before any is cut. */
-export function fitPath(path, width, measure) {
-  const tails = [path, ...[...path.matchAll(/[./](?![*{]|\d+$)/g)].map(({ index }) => path.slice(index + 1))];
-  return tails.find((tail) => measure(tail) <= width) ?? tails.at(-1);
-}
 
 export function icicle({ nodes }, ui, state, height, describe) {
   const { tree, viewport } = state;

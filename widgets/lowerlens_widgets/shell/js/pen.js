@@ -15,6 +15,12 @@ export function fitText(whole, width, measure) {
   return low < 3 ? "" : `${text.slice(0, low).replace(/[\ud800-\udbff]$/, "")}…`;
 }
 
+/** A path's end says more than its start, so whole parts are dropped from the front before any is cut. */
+export function fitPath(path, width, measure) {
+  const tails = [path, ...[...path.matchAll(/[./](?![*{]|\d+$)/g)].map(({ index }) => path.slice(index + 1))];
+  return tails.find((tail) => measure(tail) <= width) ?? tails.at(-1);
+}
+
 /** A line of code in parts of at most `letters`, broken at spaces where it has any. Later parts are indented. */
 export function wrapLine(line, letters) {
   const indent = " ".repeat(Math.min(line.search(/\S|$/) + 3, letters >> 1));
