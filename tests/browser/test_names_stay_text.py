@@ -10,6 +10,8 @@ import pytest
 import lowerlens as ll
 from common import cli, models_of, written_trace
 from layered import layers_of, linear, op, phased_timeline
+from lowerlens.base.findings import finding
+from precisions import sensitivity_of
 
 NAME = "=1+1</script><img src=x onerror=alert(1)>*/$x^$|\x1b[31m@all"
 
@@ -103,6 +105,13 @@ def test_a_name_stays_text_in_layers_and_phases(page, tmp_path):
         page.locator(".ll-table .ll-rows .ll-row").first.click()
         assert "\x1b" not in page.locator("body").text_content()
     assert page.locator("img").count() == 0
+
+
+def test_a_name_stays_text_in_a_sensitivity(page, tmp_path):
+    gains = {f"{NAME}.0": 2.0, f"{NAME}.1": 1.0}
+    model = sensitivity_of(ll.load(ll.sample("tagger.pte")), gains, findings=[finding("scheme_refused", NAME)])
+    model.plot().savefig(io.BytesIO(), dpi=20)
+    assert_page_has_only_text(page, model.to_html(tmp_path / "view.html"))
 
 
 def test_a_name_stays_text_in_a_review_a_history_and_generated_c(page, tmp_path):

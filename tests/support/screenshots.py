@@ -25,6 +25,7 @@ PICTURES = {
     "schedule": (f"{load('jax_sharded_training-cache')}.schedule()", None),
     "review": ("ll.review(ll.sample('baseline'), ll.sample('candidate'))", 0),
     "accuracy": ("ll.accuracy(ll.sample('sound'), ll.sample('faulty'))", 0),
+    "sensitivity": ("dinov2_sensitivity()", 0),
     "code": (f"{load('ckernel_qwen2.json')}.schedule()", 0),
 }
 
@@ -38,6 +39,7 @@ if __name__ == "__main__":
         notebook = Notebook(page, url)
         notebook.command("notebook:select-all")
         notebook.command("notebook:delete-cell")
+        notebook.run(f"import sys\nsys.path.append({str(ROOT / 'tests/support')!r})\nfrom precisions import *")
         for name in sys.argv[1:] or PICTURES:
             model, row = PICTURES[name]
             view = notebook.show(f"{model}.show()")

@@ -14,6 +14,7 @@ from matplotlib.text import Text
 import lowerlens as ll
 from common import cli, models_of
 from lowerlens_widgets.shell.view import shown_scene
+from precisions import sensitivity_of
 
 PRIVATE = "ada_lovelace"
 HLO = rf"""HloModule m
@@ -97,6 +98,8 @@ def test_no_result_holds_a_private_folder(private, tmp_path):
     sides = {name: copied(name, private) for name in ("baseline", "candidate", "sound", "faulty")}
     for model in (
         ll.pte.replan_memory(program),
+        ll.pte.quantize(program),
+        sensitivity_of(program, {"conv": 1.0}),
         ll.migraphx.dead_code_elimination(load("migraphx_if.txt")),
         ll.ckernel.lower(graph, "decode"),
         ll.diff(program, load("mlp_external.pte")),

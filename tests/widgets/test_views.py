@@ -10,6 +10,7 @@ from lowerlens.formats.xla.thunks.executable import contents_of
 from lowerlens.models.timeline.model import span_table
 from lowerlens_widgets.shell.view import set_control
 from lowerlens_widgets.timeline.flames import left_heavy
+from precisions import example_sensitivity, example_tuning
 
 
 def chained(name):
@@ -22,6 +23,9 @@ RESULTS = {
     "migraphx passes": lambda: chained("migraphx_if.txt"),
     "ckernel.lower": lambda: ll.ckernel.lower(sample("ckernel_tiny.json"), "decode"),
     "thunks.lower": lambda: ll.thunks.lower(sample("thunky_race.pb"), [(0, 4096 * at, 4096) for at in range(9)]),
+    "quantize": lambda: ll.pte.quantize(sample("tagger.pte")),
+    "sensitivity": example_sensitivity,
+    "tune": example_tuning,
     "review": lambda: ll.review(ll.sample("baseline"), ll.sample("candidate")),
     "diff": lambda: ll.diff(sample("tagger.pte"), sample("mlp_external.pte")),
 }

@@ -11,7 +11,7 @@ from lowerlens.base.artifact import Artifact, label_of
 from lowerlens.base.errors import UsageError
 from lowerlens.base.findings import Finding, findings_frame
 from lowerlens.base.frames import frame, frame_of
-from lowerlens.base.model import Model
+from lowerlens.base.model import Model, artifact_of
 from lowerlens.base.units import counted, format_bytes, format_db
 from lowerlens.models.rewrite import A, Rewrite
 
@@ -182,3 +182,24 @@ class Sensitivity(Model):
             gain = "all of it" if top.sqnr_db == math.inf else "finite outputs"
         cost = format_bytes(top.extra_bytes)
         return f"{lead}. Leaving {top.module or 'the root'} in float gains the most: {gain} for {cost}"
+
+
+def members_of(sensitivity: Sensitivity) -> list[list[str]]:
+    """The names of the layers of each row of `modules`."""
+    return [list(sensitivity._members[row.module]) for row in sensitivity._rows]  # noqa: SLF001
+
+
+def program_of(result: Sensitivity | Quantization[Any]) -> Artifact:
+    """The program that was measured, or the one that was made."""
+    program = artifact_of(result) if isinstance(result, Sensitivity) else result.after
+    assert program is not None
+    return program
+
+
+def measured_of(sensitivity: Sensitivity) -> Measured:
+    return sensitivity._measured  # noqa: SLF001
+
+
+def least_gain(measure: str) -> float:
+    """Below this, a layer's `gain_db` or `metric_gain` is not worth a mention."""
+    return _LEAST_GAIN_DB if measure == "gain_db" else 0.0

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from lowerlens.base.units import clipped, counted, format_share
+from lowerlens.base.units import counted, format_share
 from lowerlens.models.layers.focus import amounts_of, children_of, opened_nodes, outline
 from lowerlens.models.layers.model import (
     MEASURES,
@@ -62,13 +62,10 @@ def plot_layers(layers: Layers, measure: str | None = None) -> Figure:
         fills = pd.Series(folding_of(layers).tree.rows(points["module"])).map(own_fills).fillna(NEUTRAL).astype(int)
         _draw_roofline(axes, points, fills, ceiling_of(layers))
         figures.caption(axes, f"Roofline of {roofline_note(layers, points)}")
-    figures.add_legend(figure, {_tail(label, 30): fill for label, fill in colouring.legend.items()} if roofline else {})
+    figures.add_legend(
+        figure, {figures.tail(label, 30): fill for label, fill in colouring.legend.items()} if roofline else {}
+    )
     return figure
-
-
-def _tail(path: str, most: int) -> str:
-    """A path's end says more than its start."""
-    return clipped(path[::-1], most)[::-1]
 
 
 def _remarks(layers: Layers, measure: str) -> list[str]:
@@ -85,7 +82,7 @@ def _draw_tree(axes: Axes, nodes: pd.DataFrame, measure: str, rows: Sequence[tup
         node, y = nodes.iloc[at], line + 0.5
         marks = f" ×{len(node['members'])}" if node["kind"] == "fold" else ""  # noqa: RUF001
         marks += " ◆" if node["is_odd"] and node["kind"] != "own" else ""
-        label = _tail(node["label"], max(_TREE_LETTERS - 2 * depth - len(marks), 8))
+        label = figures.tail(node["label"], max(_TREE_LETTERS - 2 * depth - len(marks), 8))
         axes.text(0.012 * depth, y, figures.plain(label) + marks, **style)
         is_partial = measure in PARTIAL and node[PARTIAL[measure]]
         if pd.isna(node[measure]) or (is_partial and not amounts[at]):
@@ -120,7 +117,9 @@ def _draw_icicle(axes: Axes, nodes: pd.DataFrame, amounts: Any, children: Sequen
     width = 0.4 / (depths.max() + 1)
     lefts = 0.6 + width * depths
     widths = np.where([amounts[children[node]].any() for node in at], width, 1 - lefts)
-    labels = [_tail(label, int(150 * each) - 1) for label, each in zip(nodes["label"].iloc[at], widths, strict=True)]
+    labels = [
+        figures.tail(label, int(150 * each) - 1) for label, each in zip(nodes["label"].iloc[at], widths, strict=True)
+    ]
     figures.draw_boxes(axes, (lefts, tops, widths, heights), nodes["fill"].iloc[at], labels, linewidths=0.8)
 
 

@@ -20,8 +20,11 @@ VIEWS = {
     "frames": "shell/js/frames.js",
     "layers": "layers/js/view.js",
     "layout": "layout/js/view.js",
+    "quantization": "precision/js/quantization.js",
     "schedule": "graph/js/view.js",
+    "sensitivity": "precision/js/sensitivity.js",
     "timeline": "timeline/js/view.js",
+    "trials": "precision/js/trials.js",
 }
 
 _FOLDER = Path(__file__).parents[1]

@@ -23,6 +23,7 @@ from lowerlens.models.layers.model import Layers, module_uses
 from lowerlens.models.layout import ByteLayout, region_uses
 from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.place import PLACE, own_places
+from lowerlens.models.precision import Quantization, Sensitivity, Tuning, program_of
 from lowerlens.models.rewrite import Rewrite, listing_of
 from lowerlens.models.schedule.model import Schedule, graph_of
 from lowerlens.models.timeline.model import Timeline, span_table
@@ -32,6 +33,7 @@ from lowerlens_widgets.layers import data as layers
 from lowerlens_widgets.layout import data as layout
 from lowerlens_widgets.memory import data as memory
 from lowerlens_widgets.memory.data import footprint_data
+from lowerlens_widgets.precision import data as precision
 from lowerlens_widgets.review import data as review
 from lowerlens_widgets.shell import frames
 from lowerlens_widgets.shell.scene import MODE, Scene
@@ -96,8 +98,12 @@ def _buffer_steps(buffers: pd.DataFrame, accesses: pd.DataFrame) -> pd.DataFrame
 
 
 def _rewrite_scene(rewrite: Rewrite[Any]) -> Scene:
-    listing = listing_of(rewrite)
-    scene = layout.moves_scene(rewrite) if listing is None else memory.rewrite_scene(rewrite, listing)
+    if isinstance(rewrite, Quantization):
+        scene = precision.quantization_scene(rewrite)
+    elif (listing := listing_of(rewrite)) is None:
+        scene = layout.moves_scene(rewrite)
+    else:
+        scene = memory.rewrite_scene(rewrite, listing)
     # The two sides of a log's pass are parts of one file, with nothing new to keep.
     if rewrite.before.name != rewrite.after.name and rewrite.before.kind == "migraphx":
         return scene
@@ -115,6 +121,7 @@ _SCENES: dict[type, Callable[[Any], Scene]] = {
     Review: review.review_scene,
     Diff: review.diff_scene,
     Accuracy: accuracy.accuracy_scene,
+    Sensitivity: precision.sensitivity_scene,
 }
 
 
@@ -144,6 +151,17 @@ def tabs_of(artifact: Artifact) -> dict[str, Callable[[], Scene]]:
     """Each tab's title, and how to make its scene."""
     tabs, modes = _own_tabs(artifact), format_of(artifact).modes(artifact)
     return {title: partial(_in_mode, modes, title, next(iter(modes))) for title in tabs} if modes else tabs
+
+
+def precision_tabs(result: Sensitivity | Quantization[Any]) -> dict[str, Callable[[], Scene]]:
+    """Those that its page has too, which is all but a quantization's graphs."""
+    if isinstance(result, Sensitivity):
+        return {
+            "Sensitivity": partial(scene_of, result, lambda scene: replace(scene, uses=precision.layer_uses(result))),
+            "Layers": partial(_linked_scene, program_of(result), "layers", None),
+        }
+    trials = {"Trials": partial(precision.trials_scene, result)} if isinstance(result, Tuning) else {}
+    return {"Changes": partial(scene_of, result), **trials}
 
 
 def accuracy_tabs(result: Accuracy) -> dict[str, Callable[[], Scene]]:

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from lowerlens.base.errors import LowerlensError
 from lowerlens.base.model import Model
 from lowerlens.base.private_paths import without_private_paths
 from lowerlens.base.units import listed, printable
+from lowerlens.models.precision import Quantization, Sensitivity
 from lowerlens.wire.atomic_file import save_bytes
 from lowerlens_widgets.shell import bundler, frames
-from lowerlens_widgets.shell.catalog import scene_of, tabs_of
+from lowerlens_widgets.shell.catalog import precision_tabs, scene_of, tabs_of
 from lowerlens_widgets.shell.scene import MODE, Scene, encode
 
 # A page holds the scene for every choice of a single control, if there are no more than this.
@@ -24,7 +26,8 @@ _MOST_CHOICES = 24
 
 
 def save_page(model: Model, path: PathLike, overwrite: bool, **choices: Any) -> Path:
-    return _save(model.name, [[_tab("", scene_of(model), **choices)]], path, overwrite)
+    tabs = precision_tabs(model) if isinstance(model, Sensitivity | Quantization) else {"": partial(scene_of, model)}
+    return _save(model.name, [[_tab(title, make(), **choices) for title, make in tabs.items()]], path, overwrite)
 
 
 def save_report(artifacts: Iterable[Artifact], path: PathLike, overwrite: bool) -> Path:

@@ -39,6 +39,11 @@ def plain(text: object, most_letters: int | None = None) -> str:
     return printable(shared if most_letters is None else clipped(shared, most_letters)).replace("$", r"\$")
 
 
+def tail(path: str, most: int) -> str:
+    """A path's end says more than its start."""
+    return clipped(path[::-1], most)[::-1]
+
+
 def colour(fill: int) -> str:
     return PALETTE[fill] if fill >= 0 else GREY
 

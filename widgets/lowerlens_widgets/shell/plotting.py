@@ -14,6 +14,7 @@ from lowerlens.comparisons.review.result import Review
 from lowerlens.models.layers.model import Layers
 from lowerlens.models.layout import ByteLayout
 from lowerlens.models.memory.model import MemoryPlan
+from lowerlens.models.precision import Quantization, Sensitivity
 from lowerlens.models.rewrite import Rewrite, listing_of
 from lowerlens.models.schedule.model import Schedule
 from lowerlens.models.timeline.model import Timeline
@@ -22,6 +23,7 @@ from lowerlens_widgets.graph import figure as graph
 from lowerlens_widgets.layers import figure as layers
 from lowerlens_widgets.layout import figure as layout
 from lowerlens_widgets.memory import figure as memory
+from lowerlens_widgets.precision import figure as precision
 from lowerlens_widgets.review import figure as review
 from lowerlens_widgets.timeline import figure as timeline
 
@@ -35,6 +37,8 @@ _PLOTS: dict[type, Callable[..., Figure]] = {
     ByteLayout: layout.plot_layout,
     Timeline: timeline.plot_timeline,
     MemoryPlan: memory.plot_plan,
+    Sensitivity: precision.plot_sensitivity,
+    Quantization: precision.plot_quantization,
     Rewrite: _plot_rewrite,
     Schedule: graph.plot_schedule,
     Review: review.plot_review,

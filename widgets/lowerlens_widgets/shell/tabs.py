@@ -17,9 +17,11 @@ from lowerlens.base.private_paths import without_private_paths
 from lowerlens.base.units import listed, printable
 from lowerlens.comparisons.accuracy.result import Accuracy, compared_of
 from lowerlens.models.layers.model import Layers
+from lowerlens.models.precision import Quantization, Sensitivity, program_of
 from lowerlens.models.rewrite import Rewrite, changes_graph
 from lowerlens_widgets.shell.catalog import (
     accuracy_tabs,
+    precision_tabs,
     result_scene,
     rewrite_tabs,
     rewrites_of,
@@ -29,7 +31,7 @@ from lowerlens_widgets.shell.catalog import (
 )
 from lowerlens_widgets.shell.scene import MODE, Scene, places_of
 from lowerlens_widgets.shell.static_image import display_with_image
-from lowerlens_widgets.shell.view import View, close_children, select_places, set_control, shown_scene
+from lowerlens_widgets.shell.view import View, close_children, select_places, set_control, show_scene, shown_scene
 
 _RESULT = "rewrite"
 
@@ -132,6 +134,10 @@ class _Views(Mapping[str, View]):
         for view in self._built.values():
             view.close()
 
+    def _renew(self, name: str) -> None:
+        if name in self._built:
+            show_scene(self._built[name], self._scenes[name]())
+
     def __contains__(self, name: object) -> bool:
         return name in self._scenes
 
@@ -180,9 +186,11 @@ class LinkedViews(ipywidgets.Tab):  # type: ignore[misc]
     children: tuple[Any, ...]
     selected_index: int | None
 
-    def __init__(self, subject: Artifact | Accuracy | Rewrite[Any]) -> None:
+    def __init__(self, subject: Artifact | Accuracy | Sensitivity | Rewrite[Any]) -> None:
         if isinstance(subject, Accuracy):
             tabs, self._artifact, self._label = accuracy_tabs(subject), compared_of(subject).candidate, subject.name
+        elif isinstance(subject, Sensitivity | Quantization):
+            tabs, self._artifact, self._label = self._precision_tabs(subject), program_of(subject), subject.name
         elif isinstance(subject, Rewrite):
             tabs, self._artifact, self._label = rewrite_tabs(subject), subject.after, subject.name
         else:
@@ -193,8 +201,22 @@ class LinkedViews(ipywidgets.Tab):  # type: ignore[misc]
             panes, titles=[name.capitalize() for name in self.views], layout={"width": "100%", "margin": "0"}
         )
         self.add_class("ll-tabs")
+        if isinstance(subject, Quantization):
+            self.views["changes"].observe(lambda _: self.views._renew("graph after"), "_scene")  # noqa: SLF001
         self.observe(self._open, "selected_index")
         self._open()
+
+    def _precision_tabs(self, result: Sensitivity | Quantization[Any]) -> dict[str, Callable[[], Scene]]:
+        """A quantization's graphs are those of the result on show, which its control replaces."""
+        tabs = precision_tabs(result)
+        if not (isinstance(result, Quantization) and changes_graph(result)):
+            return tabs
+        first = rewrite_tabs(result)
+
+        def graph(title: str) -> Scene:
+            return rewrite_tabs(self.views["changes"].subject).get(title, first["Graph before"])()
+
+        return tabs | {title: partial(graph, title) for title in first if title not in tabs}
 
     @property
     def selection(self) -> list[int]:
@@ -258,6 +280,8 @@ def open_scene(tabs: LinkedViews) -> Scene | None:
 
 
 def view_of(subject: Artifact | Model) -> Any:
-    if isinstance(subject, Artifact | Accuracy) or (isinstance(subject, Rewrite) and changes_graph(subject)):
+    if isinstance(subject, Artifact | Accuracy | Sensitivity | Quantization) or (
+        isinstance(subject, Rewrite) and changes_graph(subject)
+    ):
         return LinkedViews(subject)
     return standalone_view(subject)

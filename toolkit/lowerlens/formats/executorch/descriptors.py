@@ -207,6 +207,7 @@ PROGRAM = Format(
         "pte": (
             RewriteAction(_OPTIMIZER, "optimize", "Optimize", "schedule"),
             RewriteAction(_OPTIMIZER, "optimize", "Optimize, inexactly", "schedule", {"exact": False}),
+            RewriteAction("lowerlens.formats.executorch.quantizer.quantizing", "quantize", "Quantize", "layout"),
             RewriteAction(f"{_REWRITES}.rearrange", "deduplicate", "Deduplicate", "layout"),
             RewriteAction(f"{_REWRITES}.rearrange", "extract_delegate_segments", "Realign", "layout"),
             RewriteAction(f"{_REWRITES}.replan_memory", "replan_memory", "Replan memory", "memory"),

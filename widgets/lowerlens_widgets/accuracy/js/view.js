@@ -3,16 +3,8 @@
 import { largest, matcher, rowsWhere } from "../../shell/js/columns.js";
 import { element } from "../../shell/js/dom.js";
 import { renderer } from "../../shell/js/shell.js";
-import { counted, formatCount } from "../../shell/js/units.js";
+import { counted, formatCount, formatDb } from "../../shell/js/units.js";
 import { Viewport } from "../../shell/js/viewport.js";
-
-// Ratios and small numbers as people read them. `wording.py` prints ratios the same way.
-
-function formatDb(ratio) {
-  if (Number.isNaN(ratio)) return "";
-  if (ratio === Infinity) return "exact";
-  return ratio === -Infinity ? "no signal" : `${ratio.toFixed(1)} dB`;
-}
 
 function formatNumber(value) {
   if (!Number.isFinite(value)) return "";

@@ -47,8 +47,8 @@ const DIMMED = 0.22;
  *
  * `createView(data, ui)` returns `stage` and `tools` (elements), `table`, `count`, `matcher(query)`, `describe(rows)`
  * and `overview()`, and may return `legend()`, `reveal(row)`, `step(row, dx, dy)`, `zoom(factor)`, `reset()`,
- * `selectionChanged()`, `searchChanged()`, `refresh()`, `headline()`, `matches(isMatch)` and `keys`. A row to go to
- * may come as a promise.
+ * `selectionChanged()`, `searchChanged()`, `refresh()`, `headline()`, `matches(isMatch)`, `keys` and
+ * `call(given)`, which fits the scene's call to the selection. A row to go to may come as a promise.
  */
 export const renderer =
   (createView) =>
@@ -66,7 +66,11 @@ export const renderer =
     listenTo(model, { "change:_scene": show, "change:selection": () => shown.adopt() }, finished.signal);
     const resizes = new ResizeObserver(() => shown.redraw());
     resizes.observe(root);
-    watchTheme(() => shown.retheme(), finished.signal);
+    watchTheme(() => {
+      shown.retheme();
+      // JupyterLab hides itself for the frame in which its theme changes, and a hidden canvas cannot be drawn.
+      requestAnimationFrame(() => shown.redraw());
+    }, finished.signal);
     guardKeys(root, finished.signal);
     return () => {
       resizes.disconnect();
@@ -78,6 +82,7 @@ export const renderer =
 function mount(root, { alert, ask, fetch }, model, createView, memory) {
   const scene = decodeScene(model.get("_scene"));
   const [headline, legend, details] = ["headline", "legend", "details"].map((name) => element(`div.ll-${name}`));
+  const call = element("div.ll-changing");
   const panels = [];
   let [frame, matches] = [0, null];
   const ui = {
@@ -135,6 +140,7 @@ function mount(root, { alert, ask, fetch }, model, createView, memory) {
     const description = ui.describe([...ui.selected]) ?? view.overview();
     details.hidden = !description;
     if (description) fill(details, descriptionElements(description));
+    if (view.call) fill(call, callRow(view.call(scene.call), scene.callRuns));
   }
 
   function showSelection(rows, reveal, isPart = false) {
@@ -202,7 +208,7 @@ function mount(root, { alert, ask, fetch }, model, createView, memory) {
       ...view.tools,
       rewriteButtons(scene.rewrites, ask),
     ),
-    scene.call && callRow(scene.call, scene.callRuns),
+    view.call ? call : scene.call && callRow(scene.call, scene.callRuns),
     scene.saveAs && saveRow(scene.saveAs, memory, ask),
     alert,
     ...scene.controls.map((each) => memoryStrip(each, ask)),

@@ -47,7 +47,7 @@ const [MEASURED_ROWS, MOST_LETTERS, LETTER_PX] = [100, 60, 7];
  *
  * `table` has `rows()`, `columns`, and `sortBy`, a column's position. A column has `title` and `value(row)`; with
  * `format` it is a number, and it may have `width`, `fill(row)` for a swatch, `bar(row)` from 0 to 1, and `isPath`
- * to lose its start rather than its end. Where rows are not the view's own, `choose(row)` acts on a click and
+ * to lose its start rather than its end. Where rows are not the view's own, `choose(row, event)` acts on a click and
  * `isChosen(row)` marks one. `columns` may be replaced, with `sortBy`, before a refresh.
  */
 export function createTable(ui, table) {
@@ -91,9 +91,9 @@ export function createTable(ui, table) {
     return made;
   }
 
-  function chooseAt(at) {
+  function chooseAt(at, event) {
     cursor = at;
-    choose(rows[at]);
+    choose(rows[at], event);
   }
 
   const makeRow = (at) =>
@@ -105,7 +105,7 @@ export function createTable(ui, table) {
         tabIndex: -1,
         "aria-rowindex": at + 2,
         "aria-selected": isChosen(rows[at]),
-        onclick: () => chooseAt(at),
+        onclick: (event) => chooseAt(at, event),
         onkeydown: (event) => keydown(event, at),
       },
       columns.map((column) => cell(column, rows[at])),
@@ -122,7 +122,7 @@ export function createTable(ui, table) {
     event.preventDefault();
     event.stopPropagation();
     const next = Math.min(Math.max(at + by, 0), rows.length - 1);
-    if (next !== at || !(event.key in moves)) chooseAt(next);
+    if (next !== at || !(event.key in moves)) chooseAt(next, event);
     list.scrollTo(next);
     rowElement(next)?.focus({ preventScroll: true });
   }

@@ -42,6 +42,12 @@ export const formatCount = (count) => (Number.isFinite(count) ? count.toLocaleSt
 export const counted = (count, noun) => `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const exactBytes = (size) => (size < 1024 ? formatBytes(size) : `${formatBytes(size)} (${formatCount(size)})`);
 
+export function formatDb(ratio) {
+  if (Number.isNaN(ratio)) return "";
+  if (ratio === Infinity) return "exact";
+  return ratio === -Infinity ? "no signal" : `${ratio.toFixed(1)} dB`;
+}
+
 /** A percentage that never rounds something to nothing, or a part to the whole. */
 export function formatShare(part, whole) {
   const share = whole ? (100 * part) / whole : 0;

@@ -1,0 +1,1 @@
+"""The views of a sensitivity, a quantization and a tuning's trials."""
