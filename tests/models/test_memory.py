@@ -1,11 +1,13 @@
 import itertools
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lowerlens as ll
 from common import rows, sample
+from lowerlens.models.memory.placement import Problem
 
 buffers = st.lists(
     st.tuples(st.integers(0, 10), st.integers(1, 6), st.integers(1, 50), st.sampled_from([1, 4, 16])),
@@ -62,3 +64,13 @@ def test_a_spreadsheets_total_is_not_taken_for_a_buffer():
 def test_replanning_a_graph_shows_what_reuse_would_save():
     plan = sample("ckernel_tiny.json").memory()
     assert plan.replan(time_limit_s=0).arenas["size_bytes"][0] < plan.arenas["size_bytes"][0] / 2
+
+
+def test_a_long_problem_finds_the_rivals_that_a_plain_search_does():
+    random = np.random.default_rng(0)
+    first = random.integers(0, 2000, 6000)
+    last, ones = first + random.choice([0, 3, 50, 1500], 6000), np.ones(6000, np.int64)
+    problem, among = Problem(first, last, ones, ones, -ones, [""] * 6000), random.random(6000) < 0.7
+    for row in range(0, 6000, 7):
+        wanted = np.flatnonzero(among & (np.maximum(first, first[row]) <= np.minimum(last, last[row])))
+        assert np.array_equal(np.sort(problem.rivals(row, among)), wanted)

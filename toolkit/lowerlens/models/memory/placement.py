@@ -70,6 +70,8 @@ def overlaps(buffers: pd.DataFrame) -> Iterator[tuple[int, int]]:
 
 
 Ints: TypeAlias = NDArray[np.int64]
+# In a long problem, a buffer looks for its rivals from the start of its period on, which has this many births.
+_PERIOD = 1024
 
 
 @dataclass(frozen=True)
@@ -96,9 +98,28 @@ class Problem:
     def _in_branch(self) -> NDArray[np.bool_]:
         return np.array(list(map(bool, self.branches)), bool)
 
+    @cached_property
+    def _periods(self) -> tuple[Ints, Ints, list[Ints]]:
+        """The buffers in order of birth, their births, and for each period of those the older ones that reach it."""
+        born = np.argsort(self.first, kind="stable")
+        births, older = self.first[born], [born[:0]]
+        for start in range(_PERIOD, len(born), _PERIOD):
+            alive = np.concatenate([older[-1], born[start - _PERIOD : start]])
+            older.append(alive[self.last[alive] >= births[start]])
+        return born, births, older
+
+    def _alive_with(self, row: int, among: NDArray[np.bool_]) -> Ints:
+        first, last = self.first[row], self.last[row]
+        if len(self.first) <= 4 * _PERIOD:
+            return np.flatnonzero(among & (self.first <= last) & (self.last >= first))
+        born, births, older = self._periods
+        period = int(births.searchsorted(first)) // _PERIOD
+        near: Ints = np.concatenate([older[period], born[period * _PERIOD : births.searchsorted(last, "right")]])
+        return np.compress(among[near] & (self.last[near] >= first), near)
+
     def rivals(self, row: int, among: NDArray[np.bool_]) -> Ints:
         """The buffers that are alive at some time together with `row`."""
-        found = np.flatnonzero(among & (self.first <= self.last[row]) & (self.last >= self.first[row]))
+        found = self._alive_with(row, among)
         if not self.branches[row]:
             return found
         apart = [
