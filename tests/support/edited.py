@@ -34,6 +34,17 @@ def with_operators(program, names):
     return edited(program, rename)
 
 
+def with_numbers(program, old, new):
+    """Each floating-point scalar of one value gets another."""
+
+    def change(method):
+        for kind, table in (each["content"] for each in method["values"]):
+            if kind == "double" and table.get("value") == old:
+                table["value"] = new
+
+    return edited(program, change)
+
+
 def with_backend(program, backend):
     return edited(program, lambda method: [each.update(backend=backend.encode()) for each in method["delegates"]])
 

@@ -7,12 +7,19 @@ import pytest
 from click.testing import CliRunner
 
 import lowerlens as ll
+from edited import with_numbers
 from lowerlens.cli import main
+from lowerlens.formats.executorch.rewrites.draft import PteDraft
 
 
 @pytest.fixture(scope="module")
 def bert():
     return ll.pte.optimize(ll.sample("bert.pte"))
+
+
+def doubles(program):
+    contents = (each["content"] for each in PteDraft(program).tree["methods"][0]["values"])
+    return [table.get("value", 0) for kind, table in contents if kind == "double"]
 
 
 def flops_by_module(program):
@@ -94,6 +101,14 @@ def test_the_command_says_that_it_could_not_verify_and_writes_nothing_if_the_run
     assert failed.exit_code == 2 and "nothing was written" in failed.output and not out.exists()
     unverified = CliRunner().invoke(main, [*command, "--no-verify"])
     assert unverified.exit_code == 0 and "Not verified" in unverified.output and out.exists()
+
+
+def test_a_scaling_by_one_is_a_copy(bert):
+    # Queries and keys are each scaled by the fourth root of a head's width.
+    [factor] = {each for each in doubles(bert.before) if 0.1 < each < 1}
+    changes = ll.pte.optimize(with_numbers(bert.before, factor, 1.0), passes="copies").changes
+    assert (changes["before"] == "aten::mul.Scalar_out").sum() == 3 * 2
+    assert "aten::mul.Scalar_out" not in set(bert.changes.query("pass_name == 'copies'")["before"])
 
 
 def test_only_a_program_can_be_verified():

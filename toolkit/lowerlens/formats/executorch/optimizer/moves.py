@@ -57,6 +57,9 @@ def _is_copy(node: Node) -> bool:
     if node.op == "aten::slice_copy.Tensor_out":
         start, end, step = map(node.literal, (2, 3, 4))
         return start in (None, 0) and end in (None, _TO_THE_END) and step == 1
+    if node.op == "aten::mul.Scalar_out":
+        # Decomposed attention scales even by one.
+        return bool(node.literal(1) == 1)
     order = order_of(node)
     is_alone = node.op == "aten::cat.out" and sum(each.kind == "tensor" for each in node.inputs) == 1
     return node.name in _COPIES or is_alone or (order is not None and order == tuple(range(len(order))))
