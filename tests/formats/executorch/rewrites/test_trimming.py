@@ -5,7 +5,7 @@ import pytest
 
 import lowerlens as ll
 from common import ROOT, cli
-from edited import bytes_of, edited, small, with_blank_twin, with_operators
+from edited import bytes_of, edited, small, with_blank_twin, with_numbers, with_operators
 from lowerlens.base.errors import FileError, MismatchError, RewriteError, UsageError
 
 GOLDEN = ROOT / "tests/data/golden"
@@ -119,9 +119,33 @@ def test_a_context_cannot_grow_and_its_own_length_changes_nothing():
         ll.pte.limit_context(program, 9)
 
 
+def test_a_static_cache_is_cut_along_its_positions_and_no_other_size_of_that_length():
+    """Its context is 32, and so is the width of the model."""
+    rewrite = ll.pte.limit_context(METHODS, 16)
+    dims = rewrite.after.tensors["dims"].tolist()
+    assert (1, 2, 16, 8) in dims and (1, 2, 32, 8) not in dims
+    assert (96, 32) in dims and (1, 12, 32) in dims
+    assert dict(rewrite.after.metadata.values.tolist())["get_max_seq_len"] == 16
+    assert not rewrite.is_exact and "last bits" in rewrite.headline
+    with pytest.raises(UsageError, match="'prefill' takes 12 tokens at once"):
+        ll.pte.limit_context(METHODS, 8)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        # The mask shows the positions to come, hides too little, or is reduced in an unknown way.
+        (lambda program: with_operators(program, {"aten::le": "aten::ge"}), "may depend on its length"),
+        (lambda program: with_numbers(program, -np.inf, -5.0), "no causal mask"),
+        (lambda program: with_operators(program, {"aten::any": "aten::sum"}), "aten::sum.out works on the whole cache"),
+    ],
+)
+def test_a_static_cache_whose_end_may_count_is_refused(spoil, reason):
+    with pytest.raises(RewriteError, match=reason):
+        ll.pte.limit_context(spoil(ll.load(METHODS)), 16)
+
+
 def test_a_cache_that_other_kernels_use_is_refused():
-    with pytest.raises(RewriteError, match=r"used by aten::index_(put|copy)"):
-        ll.pte.limit_context(METHODS, 16)
     with pytest.raises(RewriteError, match="cannot be given a shorter context"):
         ll.pte.limit_context(with_operators(small("kv_cache_ops.pte"), {"llama::custom_sdpa": "board::attend"}), 4)
     with pytest.raises(RewriteError, match="has no cache"):

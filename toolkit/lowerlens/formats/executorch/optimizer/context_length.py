@@ -1,15 +1,17 @@
-"""`limit_context`: shorter caches for ExecuTorch's Llama.
+"""`limit_context`: shorter caches, for ExecuTorch's Llama and for a static cache.
 
-`update_cache` writes a call's tokens from a position on, and fails past the cache's end. Without a mask, `custom_sdpa`
-reads up to the last of those tokens. So where nothing else touches a cache, its length enters no result.
+In the Llama, `update_cache` writes a call's tokens from a position on, and fails past the cache's end. Without a mask,
+`custom_sdpa` reads up to the last of those tokens. So where nothing else touches a cache, its length enters no result.
 """
 
+import math
 from collections.abc import Hashable, Iterator
+from functools import partial
 from typing import Any
 
 from lowerlens.base.arguments import as_count
 from lowerlens.base.artifact import origin_of
-from lowerlens.base.errors import RewriteError, UsageError, about_file
+from lowerlens.base.errors import LowerlensError, RewriteError, UsageError, about_file
 from lowerlens.base.progress import working
 from lowerlens.base.recipe import Recipe, call_text
 from lowerlens.base.units import format_tensor, listed
@@ -24,9 +26,11 @@ from lowerlens.formats.executorch.optimizer.graph import (
     Node,
     Value,
 )
+from lowerlens.formats.executorch.optimizer.passes.constant_work import Room, fold_constant_work
 from lowerlens.formats.executorch.optimizer.pipeline import run_passes
 from lowerlens.formats.executorch.optimizer.reading import MAIN_ARENA
 from lowerlens.formats.executorch.optimizer.report import edited
+from lowerlens.formats.executorch.optimizer.static_cache import ContextAxes, UnprovedError, written_axis
 from lowerlens.formats.executorch.pte.program import Program, contents_of
 from lowerlens.formats.executorch.runtime.builds import open_program
 from lowerlens.models.rewrite import Rewrite
@@ -36,11 +40,16 @@ _UPDATE, _ATTENTION = "llama::update_cache.out", "llama::custom_sdpa.out"
 _CACHES, _POSITION = {_UPDATE: (1,), _ATTENTION: (1, 2)}, {_UPDATE: 2, _ATTENTION: 3}
 _MASK, _IS_CAUSAL = 4, 6
 _LENGTHS = ("get_max_context_len", "get_max_seq_len")
+# By how much the file may grow so that the positions of a mask are stored. Those are then cut.
+_MASK_ROOM = 2**21
 _ADVICE = "Export it again with the shorter context."
 
 
 def limit_context(program: Any, tokens: int) -> Rewrite[Program]:
-    """Shorten the caches of ExecuTorch's Llama, which saves RAM. Results within the new length keep every bit.
+    """Shorten the caches of a language model, which saves RAM, and time where attention goes over all of a cache.
+
+    With ExecuTorch's Llama, results within the new length keep every bit. With Hugging Face's static cache, sums are
+    left with fewer zeros in them, so their last bits can differ, and `is_exact` is False.
 
     Args:
         program: A .pte, in any form that `load` takes.
@@ -50,38 +59,57 @@ def limit_context(program: Any, tokens: int) -> Rewrite[Program]:
         The rewrite, whose `after` can be saved.
 
     Raises:
-        LowerlensError: The file is damaged, has no cache, or has one whose length may enter its results, as Hugging
-            Face's static cache does.
+        LowerlensError: The file is damaged, has no cache, or has one whose length may enter its results.
         ArgumentTypeError: `program` is no program, or `tokens` no integer.
         UsageError: `tokens` is more than the caches hold, or less than a method of fixed length takes.
     """
     tokens, before = as_count(tokens, "tokens"), open_program(program)
     with about_file(before.name), working("Running limit_context on", before.name):
-        editor = Editor(before)
-        caches = dict(_caches_by_method(editor))
-        lengths = sorted({cache.dims[1] for own in caches.values() for cache in own})
-        if len(lengths) != 1:
-            found = f"caches of {listed(map(str, lengths))} positions" if lengths else "no cache"
-            raise RewriteError(f"has {found}, so there is no one context to limit.")
-        if tokens > lengths[0]:
-            raise UsageError(f"Its caches hold {lengths[0]:,} tokens, and cannot grow to {tokens:,}. Export it again.")
-        if tokens == lengths[0]:
-            editor = Editor(before, methods=())
-        else:
-            for method, own in caches.items():
-                _shorten(editor.graphs[method], method, own, tokens)
-                editor.take_edits(method, "context")
-            _state_lengths(editor, tokens)
+        editor, is_exact = _shortened(before, tokens)
+        if editor.edits:
             editor.finish(deduplicates=False)
     call = call_text("ll.pte", limit_context, "program", {"tokens": tokens})
-    return edited(editor, Recipe(call, origin=origin_of(before)))
+    return edited(editor, Recipe(call, origin=origin_of(before)), is_exact=is_exact)
+
+
+def _shortened(program: Program, tokens: int) -> tuple[Editor, bool]:
+    """All edits, yet to be written, and whether they keep every bit."""
+    editor = Editor(program)
+    caches = dict(_caches_by_method(editor))
+    lengths = sorted({cache.dims[axis] for own in caches.values() for cache, axis in own.items()})
+    if len(lengths) != 1:
+        found = f"caches of {listed(map(str, lengths))} positions" if lengths else "no cache"
+        raise RewriteError(f"has {found}, so there is no one context to limit.")
+    if tokens > lengths[0]:
+        raise UsageError(f"Its caches hold {lengths[0]:,} tokens, and cannot grow to {tokens:,}. Export it again.")
+    if tokens == lengths[0]:
+        return Editor(program, methods=()), True
+    static = [method for method, own in caches.items() if any(map(_writes, own))]
+    for method, own in caches.items():
+        (_shorten_static if method in static else _shorten)(editor.graphs[method], method, own, tokens)
+        editor.take_edits(method, "context")
+    _state_lengths(editor, tokens)
+    return editor, not static
+
+
+def can_shorten(program: Program, tokens: int) -> bool:
+    try:
+        return bool(_shortened(program, tokens)[0].edits)
+    except LowerlensError:
+        return False
 
 
 def _refusal(method: str, reason: str) -> RewriteError:
     return RewriteError(f"cannot be given a shorter context: in {method!r}, {reason}. {_ADVICE}")
 
 
-def _caches_by_method(editor: Editor) -> Iterator[tuple[str, list[Value]]]:
+def _writes(state: Value) -> list[tuple[Node, int, Value]]:
+    """Each `index_put` into it, with its axis and its positions."""
+    return [(node, *found) for node in state.readers if node.source is state and (found := written_axis(node))]
+
+
+def _caches_by_method(editor: Editor) -> Iterator[tuple[str, dict[Value, int]]]:
+    """Each cache with the axis of its positions."""
     contents = contents_of(editor.before)
     for method in contents.running_methods:
         name, state = method.name, contents.flow(method).state
@@ -93,34 +121,63 @@ def _caches_by_method(editor: Editor) -> Iterator[tuple[str, list[Value]]]:
         # Exports can hold pairs of permutes and copies between a cache and its kernels.
         for pass_name in run_passes(graph, ("copies", "permutes")):
             editor.take_edits(name, pass_name)
-        caches = list(dict.fromkeys(each for node in graph.nodes() for each in node.inputs if each.is_state))
-        for cache in caches:
-            _check_cache(name, cache)
-        kernels = [node for cache in caches for node in cache.readers]
-        if len({(_number(node.arguments[_POSITION[node.op]]), node.source.dims[1:2]) for node in kernels}) > 1:
-            raise _refusal(name, "the caches may be written and read at different positions")
+        states = list(dict.fromkeys(each for node in graph.nodes() for each in node.inputs if each.is_state))
+        caches = {state: axis for state in states for _, axis, _ in _writes(state)}
+        if caches and not any(node.op in _CACHES for node in graph.nodes()):
+            # The positions that a mask compares are then one constant, and those that are written one tensor.
+            fold = partial(fold_constant_work, own_keys=(), room=Room(_MASK_ROOM), run=None)
+            for pass_name in run_passes(graph, ("dead_work", "copies", "repeats", "constant_work"), fold):
+                editor.take_edits(name, pass_name)
+        else:
+            caches = dict.fromkeys(states, 1)
+            _check_fused(name, states)
+        for cache, axis in caches.items():
+            _check_storage(name, cache, axis)
         yield name, caches
 
 
-def _check_cache(method: str, cache: Value) -> None:
-    described = f"the state {format_tensor(cache.dtype, cache.dims)}"
-    for node in cache.readers:
-        places = {at for at, argument in enumerate(node.arguments) if argument is cache}
-        if node.op not in _CACHES or not places <= set(_CACHES[node.op]):
-            raise _refusal(
-                method,
-                f"{described} is used by {node.op}, so its length may be built into shapes and masks, as with Hugging "
-                "Face's static cache. Only caches that llama::update_cache and llama::custom_sdpa alone use can be cut",
-            )
-        if node.op == _ATTENTION and not (node.literal(_IS_CAUSAL) is True and _is_none(node.arguments[_MASK])):
-            raise _refusal(method, "the attention is not plainly causal, and its mask spans the whole cache")
-    table = cache.table or {}
-    if cache.is_output or not cache.is_plain or len(cache.dims) != 4 or _UPDATE not in {n.op for n in cache.readers}:
+def _check_storage(method: str, cache: Value, axis: int) -> None:
+    described, table = f"the state {format_tensor(cache.dtype, cache.dims)}", cache.table or {}
+    if cache.is_output or not cache.is_plain:
         raise _refusal(method, f"{described} is no cache that only this method fills and reads")
     if table.get("allocation", {}).get("arena") != MAIN_ARENA:
         raise _refusal(method, f"{described} is shared with other methods, or is the app's")
-    if table.get("extra", {}).get("external") or (table.get("data_index") and cache.dims[0] > 1):
+    if table.get("extra", {}).get("external") or (table.get("data_index") and math.prod(cache.dims[:axis]) > 1):
         raise _refusal(method, f"{described} has a first value that cannot be cut")
+
+
+def _check_fused(method: str, caches: list[Value]) -> None:
+    for cache in caches:
+        described = f"the state {format_tensor(cache.dtype, cache.dims)}"
+        for node in cache.readers:
+            places = {at for at, argument in enumerate(node.arguments) if argument is cache}
+            if node.op not in _CACHES or not places <= set(_CACHES[node.op]):
+                raise _refusal(method, f"{described} is used by {node.op}, so its length may enter the results")
+            if node.op == _ATTENTION and not (node.literal(_IS_CAUSAL) is True and _is_none(node.arguments[_MASK])):
+                raise _refusal(method, "the attention is not plainly causal, and its mask spans the whole cache")
+        if len(cache.dims) != 4 or _UPDATE not in {node.op for node in cache.readers}:
+            raise _refusal(method, f"{described} is no cache that only this method fills and reads")
+    kernels = [node for cache in caches for node in cache.readers]
+    if len({(_number(node.arguments[_POSITION[node.op]]), node.source.dims[1:2]) for node in kernels}) > 1:
+        raise _refusal(method, "the caches may be written and read at different positions")
+
+
+def _shorten_static(graph: MethodGraph, method: str, caches: dict[Value, int], tokens: int) -> None:
+    try:
+        axes = ContextAxes(graph, caches, tokens)
+    except UnprovedError as error:
+        raise _refusal(method, str(error)) from None
+    written = [positions for cache in caches for _, _, positions in _writes(cache) if positions.count > tokens]
+    if fixed := [each.count for each in written if not each.is_dynamic]:
+        raise UsageError(f"{method!r} takes {max(fixed):,} tokens at once, so tokens cannot be less.")
+    for cache, axis in caches.items():
+        _cut(graph, cache, axis % len(cache.dims), tokens, "the cache holds only the positions that are left")
+    axes.cut()
+    # A file does not say which sizes go together. If this takes one too many, a call fails, and no result changes.
+    bounds = {each.count for each in written}
+    for value in (each for each in graph.inputs if each.is_dynamic and each.dtype in ("int32", "int64")):
+        if value.dims[-1] in bounds and value.readers:
+            _cut(graph, value, len(value.dims) - 1, tokens, "a call cannot take more tokens than the caches hold")
 
 
 def _is_none(argument: Argument) -> bool:
@@ -161,7 +218,7 @@ def _token_count(update: Node) -> Hashable:
     return None
 
 
-def _shorten(graph: MethodGraph, method: str, caches: list[Value], tokens: int) -> None:
+def _shorten(graph: MethodGraph, method: str, caches: dict[Value, int], tokens: int) -> None:
     updates = [node for cache in caches for node in cache.readers if node.op == _UPDATE]
     counts = {_token_count(node) for node in updates} - {None}
     if (most := max((node.source.dims[1] for node in updates), default=0)) > tokens:
