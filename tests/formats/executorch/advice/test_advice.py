@@ -6,7 +6,7 @@ import pytest
 
 import lowerlens as ll
 from common import ROOT, path_of, rows, sample
-from edited import small, with_backend
+from edited import small, with_backend, with_numbers
 
 DATA = ROOT / "tests/data/executorch"
 EXACT, INEXACT = "ll.pte.optimize(program)", "ll.pte.optimize(program, exact=False)"
@@ -109,6 +109,14 @@ def test_the_guard_of_attention_is_offered_the_exact_rewrite_before_a_change_of_
     findings = sample("bert.etdp.gz", program="bert.pte", **names).findings
     message = findings.query("code == 'outside_delegate'")["message"].iloc[0]
     assert message.index("wholly masked") < message.index(EXACT) < message.index("attn_implementation")
+
+
+def test_the_kernels_of_a_guard_that_tests_for_something_else_are_offered_no_rewrite():
+    program = with_numbers(sample("bert.pte"), -float("inf"), -1e4)
+    findings = ll.load(ll.sample("bert.1.etdp.gz"), program=program).findings
+    message = findings.query("code == 'outside_delegate'")["message"].iloc[0]
+    assert "wholly masked" in message and EXACT not in message
+    assert "attention_guard" not in set(ll.pte.optimize(program).changes["pass_name"])
 
 
 def test_only_a_pair_that_rounds_nothing_is_offered_the_exact_rewrite():

@@ -92,7 +92,9 @@ def test_a_cache_is_too_long_only_for_a_short_talk():
         return replayed("pddd", tokens=tokens).findings.query("code == 'cache_too_long'")["message"].tolist()
 
     assert advice(48) == []
-    assert "holds 128 positions, and this trace fed it at most 13" in advice(10)[0]
+    [message] = advice(10)
+    assert "holds 128 positions, and this trace fed it at most 13" in message
+    assert "ll.pte.limit_context(program, 32)" in message
 
 
 TURNS = ["prefill", "decode", "decode"] * 4

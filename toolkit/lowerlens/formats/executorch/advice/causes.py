@@ -58,7 +58,7 @@ def explanation(evidence: AdviceEvidence, positions: list[int], origin: str | No
         change = _REWRITE_ATTENTION if is_attention else "see its partitioner's log, or use ops that the backend runs."
         return " ".join([*guard, unknown, f"Before export, {change}"])
     causes = _main_causes(evidence, positions)
-    cures = _cures(evidence, positions, has_guard) if evidence.can_optimize else []
+    cures = _cures(evidence, positions, has_guard)
     reasons = [_WORDS[reason][0].format(subjects) for reason, subjects in causes.items()]
     changes = "; ".join(_WORDS[reason][1].format(subjects) for reason, subjects in causes.items())
     change = _REWRITE_ATTENTION if is_attention else f"{changes}."
@@ -121,9 +121,10 @@ def movable(evidence: AdviceEvidence, positions: list[int]) -> list[int]:
 
 
 def _cures(evidence: AdviceEvidence, positions: list[int], has_guard: bool) -> list[str]:
-    cures = [f"{OPTIMIZE} replaces the guard with a cheap one, and keeps every bit."] if has_guard else []
+    is_cured = has_guard and evidence.would_edit(positions, "attention_guard")
+    cures = [f"{OPTIMIZE} replaces the guard with a cheap one, and keeps every bit."] if is_cured else []
     moved = movable(evidence, positions)
-    if moved and _cost(evidence, moved) >= _LEAST_PART * _cost(evidence, positions):
+    if moved and _cost(evidence, moved) >= _LEAST_PART * _cost(evidence, positions) and evidence.can_optimize:
         kernels = listed(evidence.kernels(moved), 4)
         cures.append(f"{OPTIMIZE_INEXACTLY} moves {kernels} into XNNPACK, which may change the last bits.")
     return cures

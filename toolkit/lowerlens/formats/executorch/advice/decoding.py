@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from lowerlens.base.findings import Finding
 from lowerlens.base.units import format_bytes, format_share
-from lowerlens.formats.executorch.advice.evidence import AdviceEvidence, Share, advised
+from lowerlens.formats.executorch.advice.evidence import LEAST_SHARE, AdviceEvidence, Share, advised
 from lowerlens.formats.executorch.layers.language import caches_of, token_axis
 from lowerlens.formats.executorch.layers.tasks import Task
 from lowerlens.formats.executorch.pte.tables import metadata
@@ -41,9 +41,15 @@ def cache_advice(evidence: AdviceEvidence) -> Iterator[Finding]:
     sweeping = [at for at, task in enumerate(evidence.tasks) if _sweeps(task, length)]
     time, where = evidence.share(sweeping), evidence.where(sweeping or touching)
     also = f", and ops that go over all of it take {time.text}" if time.fraction >= 0.01 else ""
+    if max(memory, time).fraction < LEAST_SHARE:
+        return
+    # The power of two that leaves at least as much room again.
+    tokens, change = 1 << (2 * used - 1).bit_length(), "export"
+    if evidence.can_limit_context(tokens):
+        change = f"ll.pte.limit_context(program, {tokens}) cuts it to {tokens:,}. Or export"
     message = (
         f"The cache holds {length:,} positions, and this trace fed it at most {used:,}. It takes {memory.text}{also}, "
-        f"{where.text}. If real use is no longer than this, export with a shorter context length."
+        f"{where.text}. If real use is no longer than this, {change} with a shorter context length."
     )
     yield from advised("cache_too_long", max(memory, time), where, message)
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 
 from lowerlens.base.findings import Finding
 from lowerlens.base.units import counted
-from lowerlens.formats.executorch.advice.evidence import OPTIMIZE, AdviceEvidence, advised
-from lowerlens.formats.executorch.advice.xnnpack_support import XNNPACK
+from lowerlens.formats.executorch.advice.evidence import LEAST_SHARE, OPTIMIZE, AdviceEvidence, advised
 from lowerlens.formats.executorch.layers.sizes import dtype_bits, is_float
 from lowerlens.formats.executorch.layers.tasks import Task
 from lowerlens.models.profile.op_names import stem
@@ -102,34 +101,29 @@ def cancelling_conversions(tasks: list[Task]) -> set[int]:
     return _undone(tasks, "convert", _moves_only, _restores_type)
 
 
-def _is_in_reach(evidence: AdviceEvidence, position: int) -> bool:
-    """Whether `optimize` can edit the task."""
-    return evidence.can_optimize and evidence.tasks[position].backend in (None, XNNPACK)
-
-
 def permute_advice(evidence: AdviceEvidence, wasted: set[int]) -> list[Finding]:
-    if not wasted:
+    if (share := evidence.share(wasted)).fraction < LEAST_SHARE:
         return []
-    share, where = evidence.share(wasted), evidence.where(wasted)
+    where = evidence.where(wasted)
     change = (
         "To export without them, remove the transposes from the model, or "
         "run ExecuTorch's pass RemoveRedundantTransposes before lowering."
         if any(evidence.tasks[each].backend is None for each in wasted)
         else "Each delegate call changes the layout for itself, so let one call take the neighbouring ops together."
     )
-    if any(_is_in_reach(evidence, each) for each in wasted):
+    if evidence.would_edit(wasted):
         change = f"{OPTIMIZE} removes them, and keeps every bit. {change}"
     message = f"{share.text} goes to {counted(len(wasted), 'permute')} that cancel each other, {where.text}. {change}"
     return advised("permutes_cancel", share, where, message)
 
 
 def conversion_advice(evidence: AdviceEvidence, wasted: set[int]) -> list[Finding]:
-    if not wasted:
+    if (share := evidence.share(wasted)).fraction < LEAST_SHARE:
         return []
-    share, where = evidence.share(wasted), evidence.where(wasted)
+    where = evidence.where(wasted)
     # Quantizing and then dequantizing rounds, so only the reverse can go without a change to the results.
     exact = _undone(evidence.tasks, "convert", _moves_only, _restores_integers)
-    is_exact = any(_is_in_reach(evidence, each) for each in exact)
+    is_exact = evidence.would_edit(exact)
     cure = f" {OPTIMIZE} removes the pairs that dequantize first, which round nothing." if is_exact else ""
     message = (
         f"{share.text} goes to {len(wasted):,} quantize and dequantize ops that cancel each other but for their "

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from importlib import import_module
+from typing import Any, NamedTuple
 
 from lowerlens.base.findings import Finding, finding
 from lowerlens.base.frames import frame_of
+from lowerlens.base.gc_pause import collector_paused
 from lowerlens.base.units import format_bytes, format_flops, format_ns, format_share, listed
 from lowerlens.formats.executorch.advice.dependence import Dependence
 from lowerlens.formats.executorch.advice.xnnpack_support import kernel_name
@@ -81,10 +83,30 @@ class AdviceEvidence:
     def backends(self) -> set[str]:
         return {task.backend for task in self.tasks if task.backend is not None}
 
+    def _try_rewrite(self, module: str, function: str, *arguments: object) -> Any:
+        """A rewrite is offered only after a trial. It is imported late, since a program imports its advice."""
+        program = import_module("lowerlens.formats.executorch.pte.program").Program(self.program)
+        trial = getattr(import_module(f"lowerlens.formats.executorch.optimizer.{module}"), function)
+        with collector_paused():
+            return trial(program, *arguments)
+
     @cached_property
+    def _edited(self) -> Any:
+        return self._try_rewrite("pipeline", "foreseen", self.mapped.tasks.method.name)
+
+    @property
     def can_optimize(self) -> bool:
-        """`optimize` leaves a method with control flow as it is."""
-        return all(each.jump_to is None for each in self.flow.instructions)
+        """`optimize` leaves some methods as they are, such as one with control flow."""
+        return self._edited is not None
+
+    def would_edit(self, positions: Collection[int], *passes: str) -> bool:
+        """Whether `optimize` acts on any of some tasks, in one of the passes that are named or else in any."""
+        places = {(self.tasks[each].instruction, self.tasks[each].node) for each in positions}
+        edited = self._edited or {} if places else {}
+        return any(not places.isdisjoint(edited.get(name, ())) for name in passes or edited)
+
+    def can_limit_context(self, tokens: int) -> bool:
+        return bool(self._try_rewrite("context_length", "can_shorten", tokens))
 
     @cached_property
     def _arguments(self) -> dict[int, tuple[int, ...]]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from lowerlens.base.findings import Finding
 from lowerlens.base.units import counted, listed
-from lowerlens.formats.executorch.advice.evidence import OPTIMIZE, AdviceEvidence, advised
+from lowerlens.formats.executorch.advice.evidence import LEAST_SHARE, OPTIMIZE, AdviceEvidence, advised
 from lowerlens.formats.executorch.layers.sizes import shape_bytes
 from lowerlens.formats.executorch.layers.tasks import Task
 from lowerlens.formats.executorch.pte.dataflow import Dataflow
@@ -37,9 +37,10 @@ def _is_piece_of_linear(tasks: list[Task], task: Task) -> bool:
 
 
 def constant_advice(evidence: AdviceEvidence, positions: Collection[int]) -> list[Finding]:
-    if sum(evidence.amounts[each].moved_bytes or 0 for each in positions) < 2 * _LEAST_BYTES:
+    share, size = evidence.share(positions), sum(evidence.amounts[each].moved_bytes or 0 for each in positions)
+    if size < 2 * _LEAST_BYTES or share.fraction < LEAST_SHARE:
         return []
-    share, where = evidence.share(positions), evidence.where(positions)
+    where = evidence.where(positions)
     cure = f"{OPTIMIZE} computes it once, unless the file would grow by much. Or compute"
     message = (
         f"{share.text} goes to work that depends on no input, and so gives the same result at every call: "
@@ -79,13 +80,13 @@ def _is_large_copy(task: Task, flow: Dataflow) -> bool:
 
 
 def copy_advice(evidence: AdviceEvidence, positions: Collection[int]) -> list[Finding]:
-    if not positions:
+    if (share := evidence.share(positions)).fraction < LEAST_SHARE:
         return []
-    share, where = evidence.share(positions), evidence.where(positions)
+    where = evidence.where(positions)
     cure = f"{OPTIMIZE} removes such copies, and keeps every bit. Or drop"
     message = (
         f"{share.text} goes to {counted(len(positions), 'large copy', 'large copies')} whose result equals the input "
-        f"({listed(evidence.kernels(positions), 4)}), {where.text}. {cure if evidence.can_optimize else 'Drop'} them "
-        "from the model, or with a pass before lowering."
+        f"({listed(evidence.kernels(positions), 4)}), {where.text}. "
+        f"{cure if evidence.would_edit(positions) else 'Drop'} them from the model, or with a pass before lowering."
     )
     return advised("idle_copy", share, where, message)

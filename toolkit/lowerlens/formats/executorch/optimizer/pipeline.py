@@ -1,13 +1,15 @@
 """`optimize`: the passes in their order, and a program taken through them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from lowerlens.base.arguments import PathLike, as_names, check_type
 from lowerlens.base.artifact import origin_of
-from lowerlens.base.errors import UsageError, about_file
+from lowerlens.base.errors import LowerlensError, UsageError, about_file
 from lowerlens.base.findings import Finding, finding
+from lowerlens.base.gc_pause import collector_paused
 from lowerlens.base.progress import working
 from lowerlens.base.recipe import Control, Recipe, call_text
 from lowerlens.base.units import counted, format_bytes, listed
@@ -94,7 +96,7 @@ def optimize(
     """
     check_type(exact, "exact", bool, "True or False")
     chosen, runner, before = _chosen(exact, passes, skip), runner_at_hand(python, command), open_program(program)
-    with about_file(before.name), working("Optimizing", before.name):
+    with about_file(before.name), working("Optimizing", before.name), collector_paused():
         editor, room, findings = Editor(before), Room(int(_ROOM * contents_of(before).source.size)), list[Finding]()
         own_keys = {key for key, _ in contents_of(before).container.named_data}
         for method, graph in editor.graphs.items():
@@ -117,6 +119,21 @@ def optimize(
     )
     is_exact = not any(name == "delegation" for name, _, _ in editor.edits)
     return edited(editor, recipe, findings, is_exact)
+
+
+def foreseen(program: Program, method: str) -> dict[str, set[tuple[int, int | None]]] | None:
+    """For advice: the instructions and nodes that some passes would edit. None if the method would stay as it is."""
+    try:
+        editor = Editor(program, [method])
+    except LowerlensError:
+        return None
+    if method not in editor.graphs:
+        return None
+    places = defaultdict[str, set[tuple[int, int | None]]](set)
+    for name in run_passes(graph := editor.graphs[method], ("dead_work", *_CLEANUP, "attention_guard")):
+        places[name].update(edit.origin[:2] for edit in graph.edits if edit.origin)
+        editor.take_edits(method, name)
+    return places
 
 
 def _chosen(exact: bool, passes: str | Sequence[str] | None, skip: str | Sequence[str]) -> set[str]:
