@@ -71,6 +71,19 @@ def test_a_finding_has_a_button_for_its_rewrite_and_rewrites_follow_each_other(t
     assert (tmp_path / "new.pte").read_bytes() == wanted.read_bytes()
 
 
+def test_the_graphs_beside_a_result_are_those_of_the_result_on_show():
+    shown = sample("transformer_portable.pte").show()
+    own = len(shown.titles)
+    ask(shown.views["findings"], rewrite="optimize(program, exact=False)")
+    assert shown.titles[own:] == ("Rewrite", "Graph before", "Graph after")
+    inexact = shown.views["graph after"].subject
+    set_control(shown.views["rewrite"], "exact", "the same bits")
+    wanted = shown.views["rewrite"].subject.after.schedule().steps
+    assert len(shown.views["graph after"].subject.steps) == len(wanted) != len(inexact.steps)
+    ask(shown.views["rewrite"], rewrite="deduplicate")
+    assert shown.titles[own:] == ("Rewrite",) and len(shown.children) == own + 1
+
+
 def displayed(widget):
     InteractiveShell.instance()
     with capture_output() as captured:
@@ -92,7 +105,7 @@ def test_a_trace_and_standalone_layers_can_run_the_rewrite_that_a_finding_names(
     assert "has no place" in ask(standalone, rewrite="deduplicate")["error"]
     displayed(standalone)
     ask(standalone, rewrite="deduplicate")
-    own, result = standalone._box.children[0].children
+    own, result = (pane.children[0] for pane in standalone._box.children[0].children)
     assert own is standalone
     assert result.subject.changes.equals(wanted)
     standalone.close()

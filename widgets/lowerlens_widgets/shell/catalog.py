@@ -24,7 +24,7 @@ from lowerlens.models.layout import ByteLayout, region_uses
 from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.place import PLACE, own_places
 from lowerlens.models.precision import Quantization, Sensitivity, Tuning, program_of
-from lowerlens.models.rewrite import Rewrite, listing_of
+from lowerlens.models.rewrite import Rewrite, changes_graph, listing_of
 from lowerlens.models.schedule.model import Schedule, graph_of
 from lowerlens.models.timeline.model import Timeline, span_table
 from lowerlens_widgets.accuracy import data as accuracy
@@ -174,17 +174,19 @@ def accuracy_tabs(result: Accuracy) -> dict[str, Callable[[], Scene]]:
 
 def rewrite_tabs(rewrite: Rewrite[Any]) -> dict[str, Callable[[], Scene]]:
     """What changed, and the graph of each side. They have no control that would make one of them another rewrite's."""
+    return {"Changes": lambda: replace(scene_of(rewrite), controls={}, rerun=None), **graph_tabs(rewrite)}
+
+
+def graph_tabs(rewrite: Rewrite[Any]) -> dict[str, Callable[[], Scene]]:
+    """None for a rewrite that leaves the graph as it is."""
 
     def graph_scene(side: Artifact, part: str | None = None, **choices: Any) -> Scene:
         scene = _linked_scene(side, "schedule", part or next(iter(capabilities_of(rewrite.after).parts)), **choices)
         # The two sides number their instructions differently, so a selection cannot be passed between them.
         return replace(scene, uses=None, rewrites={}, rerun=scene.rerun and partial(graph_scene, side, part=part))
 
-    return {
-        "Changes": lambda: replace(scene_of(rewrite), controls={}, rerun=None),
-        "Graph before": partial(graph_scene, rewrite.before),
-        "Graph after": partial(graph_scene, rewrite.after),
-    }
+    sides = {"Graph before": rewrite.before, "Graph after": rewrite.after} if changes_graph(rewrite) else {}
+    return {title: partial(graph_scene, side) for title, side in sides.items()}
 
 
 def _own_tabs(artifact: Artifact) -> dict[str, Callable[[], Scene]]:

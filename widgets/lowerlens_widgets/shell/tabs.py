@@ -21,6 +21,7 @@ from lowerlens.models.precision import Quantization, Sensitivity, program_of
 from lowerlens.models.rewrite import Rewrite, changes_graph
 from lowerlens_widgets.shell.catalog import (
     accuracy_tabs,
+    graph_tabs,
     precision_tabs,
     result_scene,
     rewrite_tabs,
@@ -37,32 +38,26 @@ _RESULT = "rewrite"
 
 
 class _ViewWithRewrites(View):
-    """It is displayed in a box, which turns into two tabs when a rewrite has given a result."""
+    """It is displayed in a box, which turns into tabs when a rewrite has given a result."""
 
     def __init__(self, scene: Scene, artifact: Artifact) -> None:
-        self._artifact, self._added = artifact, list[ipywidgets.Widget]()
+        self._artifact = artifact
         self._box: ipywidgets.VBox | None = None
+        self._tabs: LinkedViews | None = None
         super().__init__(scene, self._show_result)
 
     def _show_result(self, scene: Scene, name: str) -> None:
         if self._box is None:
             raise UsageError("Inside another widget the result has no place. The file's own show() has a tab for it.")
-        subject = scene.subject.after if isinstance(scene.subject, Rewrite) else self._artifact
-        result = View(result_scene(run_rewrite(subject, name)), self._show_result)
-        titles = [shown_scene(self).view.capitalize(), "Rewrite"]
-        tabs = ipywidgets.Tab([self, result], titles=titles, selected_index=1, layout={"margin": "0"})
-        self._box.children = [tabs.add_class("ll-tabs")]
-        self._close_added()
-        self._added = [tabs, result]
-
-    def _close_added(self) -> None:
-        while self._added:
-            self._added.pop().close()
+        self._tabs = self._tabs or LinkedViews(self._artifact, self)
+        self._tabs._run_rewrite(scene, name)  # noqa: SLF001
+        self._box.children = [self._tabs]
 
     def close(self) -> None:
-        self._close_added()
-        if self._box is not None:
-            self._box.close()
+        # The tabs close their views in turn, and this is one of them.
+        holders, self._tabs, self._box = (self._tabs, self._box), None, None
+        for holder in filter(None, holders):
+            holder.close()
         super().close()
 
     def _ipython_display_(self) -> None:
@@ -125,10 +120,18 @@ class _Views(Mapping[str, View]):
             self._behind.remove(name)
         return self._built[name]
 
-    def _replace(self, name: str, scene: Scene) -> None:
-        self._scenes[name] = lambda: scene
-        if name in self._built:
-            self._built.pop(name).close()
+    def _adopt(self, view: View) -> None:
+        name = shown_scene(view).view
+        self._scenes[name], self._built[name] = partial(shown_scene, view), view
+
+    def _replace_from(self, position: int, tabs: Mapping[str, Callable[[], Scene]]) -> None:
+        for name in list(self._scenes)[position:]:
+            del self._scenes[name]
+            self._given.discard(name)
+            self._behind.discard(name)
+            if name in self._built:
+                self._built.pop(name).close()
+        self._scenes |= {title.lower(): scene for title, scene in tabs.items()}
 
     def _close(self) -> None:
         for view in self._built.values():
@@ -186,7 +189,8 @@ class LinkedViews(ipywidgets.Tab):  # type: ignore[misc]
     children: tuple[Any, ...]
     selected_index: int | None
 
-    def __init__(self, subject: Artifact | Accuracy | Sensitivity | Rewrite[Any]) -> None:
+    def __init__(self, subject: Artifact | Accuracy | Sensitivity | Rewrite[Any], only: View | None = None) -> None:
+        """`only` is a view of the subject that takes the place of all its tabs."""
         if isinstance(subject, Accuracy):
             tabs, self._artifact, self._label = accuracy_tabs(subject), compared_of(subject).candidate, subject.name
         elif isinstance(subject, Sensitivity | Quantization):
@@ -194,8 +198,11 @@ class LinkedViews(ipywidgets.Tab):  # type: ignore[misc]
         elif isinstance(subject, Rewrite):
             tabs, self._artifact, self._label = rewrite_tabs(subject), subject.after, subject.name
         else:
-            tabs, self._artifact, self._label = tabs_of(subject), subject, label_of(subject)
+            tabs, self._artifact, self._label = {} if only else tabs_of(subject), subject, label_of(subject)
         self.views = _Views(tabs, self._run_rewrite)
+        if only is not None:
+            self.views._adopt(only)  # noqa: SLF001
+        self._own_tabs = len(self.views)
         panes = [ipywidgets.Box() for _ in self.views]
         super().__init__(
             panes, titles=[name.capitalize() for name in self.views], layout={"width": "100%", "margin": "0"}
@@ -251,14 +258,23 @@ class LinkedViews(ipywidgets.Tab):  # type: ignore[misc]
             pane.children = [message_widget(str(error))]
 
     def _run_rewrite(self, scene: Scene, name: str) -> None:
-        """The result opens in a last tab. A rewrite that is run from there takes that result further."""
+        """The result opens in a tab of its own. A rewrite that is run from there takes that result further."""
         subject = scene.subject.after if isinstance(scene.subject, Rewrite) else self._artifact
-        self.views._replace(_RESULT, result_scene(run_rewrite(subject, name)))
-        if len(self.children) < len(self.views):
-            self.children = (*self.children, ipywidgets.Box())
-            self.titles = [name.capitalize() for name in self.views]
-        self.selected_index = list(self.views).index(_RESULT)
+        result = result_scene(run_rewrite(subject, name))
+        self.views._replace_from(self._own_tabs, {_RESULT: lambda: result})  # noqa: SLF001
+        self.views[_RESULT].observe(self._add_graphs, "_scene")
+        self._add_graphs()
+        self.selected_index = self._own_tabs
         self._open()
+
+    def _add_graphs(self, _change: object = None) -> None:
+        """Those of the result on show, which its controls can replace."""
+        self.views._replace_from(self._own_tabs + 1, graph_tabs(self.views[_RESULT].subject))  # noqa: SLF001
+        kept, gone = self.children[: self._own_tabs + 1], self.children[self._own_tabs + 1 :]
+        self.children = (*kept, *(ipywidgets.Box() for _ in range(len(self.views) - len(kept))))
+        self.titles = [name.capitalize() for name in self.views]
+        for pane in gone:
+            pane.close()
 
     def close(self) -> None:
         if self.comm is not None:
