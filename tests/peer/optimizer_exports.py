@@ -1,11 +1,12 @@
 """Random exports that have work for the optimizer, and calls to try on them. It runs in ExecuTorch's environment.
 
 A program is a chain of blocks, each of which takes the result before it and gives a tensor of `WIDTH` columns.
-Exports are numbered. The first few take the blocks in turn, with and without XNNPACK, and later ones draw them.
+Exports are numbered. The first few have every block between them, and later ones draw them.
 """
 
 import math
 import random
+from copy import deepcopy
 from types import SimpleNamespace
 
 import executorch.kernels.quantized  # noqa: F401
@@ -128,29 +129,77 @@ def computed_weights(model, x, given):
     return product(product(x).sin())
 
 
+def channels_last_calls(model, x, given):
+    """Calls take and give tensors whose channels lie last, one of which depends on no input."""
+
+    def last(image):
+        return image.contiguous(memory_format=torch.channels_last).sin()
+
+    image = model.first(last(x.view(1, -1, 2, 4).permute(0, 2, 1, 3)))
+    table = model.second(last(model.weight.view(1, 2, 8, 4).cos())).cos().sum(2, keepdim=True)
+    image = model.second(image.cos()) + model.second(image) * table
+    return x + image.sin().permute(0, 2, 1, 3).reshape(-1, WIDTH)
+
+
+def dynamic_quantization(model, x, given):
+    """Linear layers as PT2E leaves them. Two share their quantized input, and a third quantizes the same again."""
+    quantized = torch.ops.quantized_decomposed
+
+    def converted(rows):
+        scaling = *quantized.choose_qparams.tensor(rows, -128, 127, 2**-12, torch.int8), -128, 127, torch.int8
+        return quantized.dequantize_per_tensor.tensor(quantized.quantize_per_tensor.tensor(rows, *scaling), *scaling)
+
+    def linear(rows, name, bias=None):
+        stored = (getattr(model, f"{name}_{part}") for part in ("integers", "scales", "zeros"))
+        return functional.linear(rows, quantized.dequantize_per_channel(*stored, 0, -127, 127, torch.int8), bias)
+
+    shared = converted(given.y)
+    both = linear(shared, "query", model.linear.bias).sin() * linear(shared, "key")
+    return x + both + linear(converted(given.y), "value").relu()
+
+
+def causal(model, x, given):
+    return attention(model, x, given, is_causal=True)
+
+
+def unmasked(model, x, given):
+    return attention(model, x * 30, given) / 30
+
+
+def biased(model, x, given):
+    return attention(model, x, given, attn_mask=given.bias)
+
+
+def padded(model, x, given):
+    return attention(model, x, given, attn_mask=given.mask[:1]) + x
+
+
+def halves(model, x, given):
+    return x + (model.halves(given.y.half()).sin() * given.y.half()).T.contiguous().T.float()
+
+
 # What rounds does so to an input: after `exact=False`, a last bit of any other tensor could become a whole step.
-ANY_ROWS = [
-    two_layers,
-    lambda model, x, given: scalars(model, permutes(model, x, given), given),
-    lambda model, x, given: x + rounded(rounded(rounded(given.y)), 0.05),
-    copies,
-    constants,
-    repeats,
-    around_an_update,
-    lambda model, x, given: attention(model, x, given, attn_mask=given.bias),
-    lambda model, x, given: x + rounded(cube(rounded(given.y)).permute(0, 3, 1, 2)).reshape(-1, WIDTH),
-    lambda model, x, given: attention(model, x, given, is_causal=True),
-    convolutions,
-    lambda model, x, given: x + (model.halves(given.y.half()).sin() * given.y.half()).T.contiguous().T.float(),
-    views_of_state,
-    lambda model, x, given: attention(model, x * 30, given) / 30,
-    channels_last,
-    lambda model, x, given: x + rounded(rounded(rounded(given.y) + rounded(given.y.abs())).T).T,
-    lambda model, x, given: attention(model, x, given, attn_mask=given.mask[:1]) + x,
-    computed_weights,
-    fusable,
-    pooling,
+def roundings(model, x, given):
+    return x + rounded(rounded(rounded(given.y)), 0.05)
+
+
+def moved_integers(model, x, given):
+    return x + rounded(cube(rounded(given.y)).permute(0, 3, 1, 2)).reshape(-1, WIDTH)
+
+
+def added_integers(model, x, given):
+    return x + rounded(rounded(rounded(given.y) + rounded(given.y.abs())).T).T
+
+
+# The first exports: whether each is delegated, whether it is dynamic, and its blocks. Dynamic ones cost the most.
+FIRST = [
+    (True, False, [two_layers, causal, unmasked, permutes, scalars, added_integers, dynamic_quantization]),
+    (False, False, [biased, permutes, roundings, moved_integers, copies, constants, repeats, around_an_update]),
+    (True, False, [convolutions, channels_last_calls, halves, pooling, fusable, computed_weights, repeats]),
+    (False, True, [convolutions, channels_last, views_of_state]),
+    (True, True, [padded]),
 ]
+ANY_ROWS = list(dict.fromkeys(block for _, _, blocks in FIRST for block in blocks))
 FIXED_ROWS = [
     lambda model, x, given, block=block: block(model, x, given.y)
     for block in (*PLAIN, *BLOCKS["buffer"], *BLOCKS["cache"])
@@ -168,7 +217,19 @@ class Model(torch.nn.Module):
         for name in STATE:
             self.register_buffer(name, torch.randn((1, ROWS, 2, 4) if name in ("keys", "values") else (ROWS, WIDTH)))
         self.register_buffer("row", torch.tensor([1]))
-        self.blocks, self.shown = blocks, generator.randrange(len(blocks))
+        for name in ("query", "key", "value"):
+            self.register_buffer(f"{name}_integers", torch.randint(-127, 128, (WIDTH, WIDTH), dtype=torch.int8))
+            self.register_buffer(f"{name}_scales", (torch.rand(WIDTH) + 0.5) / 300)
+            self.register_buffer(f"{name}_zeros", torch.zeros(WIDTH, dtype=torch.int64))
+        self.blocks, self.shown, self.used = blocks, generator.randrange(len(blocks)), {"weight"}
+        # Every pass of the exporter goes over every weight, so only one stays that nothing may read.
+        (trial := deepcopy(self))(*inputs(ROWS, 0))
+        for name in {*self._modules, *self._buffers} - trial.used:
+            delattr(self, name)
+
+    def __getattr__(self, name):
+        self.__dict__.get("used", set()).add(name)
+        return super().__getattr__(name)
 
     def forward(self, x, y, mask, bias):
         made, given = [], SimpleNamespace(y=y, mask=mask, bias=bias)
@@ -188,12 +249,12 @@ def export(number):
     """The program's bytes, and its calls as pairs of a method and its inputs."""
     generator = random.Random(number)
     torch.manual_seed(number)
-    is_delegated, is_dynamic = number % 2 == 0, number % 3 == 2
-    blocks = ANY_ROWS[number // 2 * 3 :][:3] or generator.sample(ANY_ROWS, 3)
-    if not is_dynamic:
-        blocks.append(generator.choice(FIXED_ROWS))
+    drawn = number % 2 == 0, number % 5 == 2, generator.sample(ANY_ROWS, 2)[: 1 + (number % 3 == 0)]
+    is_delegated, is_dynamic, blocks = FIRST[number] if number < len(FIRST) else drawn
+    blocks = [*blocks, *generator.sample(FIXED_ROWS, not is_dynamic)]
     generator.shuffle(blocks)
-    parts = {"forward": blocks[:2], "second": blocks[2:]} if generator.random() < 0.25 else {"forward": blocks}
+    has_two = len(blocks) > 1 and generator.random() < 0.15
+    parts = {"forward": blocks[:-1], "second": blocks[-1:]} if has_two else {"forward": blocks}
     rows = torch.export.Dim("rows", min=2, max=MOST_ROWS)
     shapes = ({0: rows}, {0: rows}, {0: rows, 1: rows}, {0: rows, 1: rows}) if is_dynamic else None
     with torch.no_grad():
@@ -201,9 +262,10 @@ def export(number):
             name: torch.export.export(Model(own, generator), inputs(ROWS, 0), dynamic_shapes=shapes)
             for name, own in parts.items()
         }
+    per_op = number >= len(FIRST) and generator.random() < 0.15
     edge = to_edge_transform_and_lower(
         methods,
-        partitioner=[XnnpackPartitioner(per_op_mode=generator.random() < 0.2)] if is_delegated else None,
+        partitioner=[XnnpackPartitioner(per_op_mode=per_op)] if is_delegated else None,
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
     )
     # The exporter takes a cache for an output, and has to plan it.

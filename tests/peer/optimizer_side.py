@@ -1,8 +1,8 @@
 """Runs in ExecuTorch's environment and never imports lowerlens. It answers each line of JSON with one:
 
-    ["export", NUMBER, FILE]           writes a random export, and answers with the exporter's error or null
-    ["outputs", NUMBER, FILE, RESULT]  makes that export's calls on a program, and pickles the outputs
-    ["script", LOG, FILE, WORD...]     runs a Python script
+    ["export", NUMBER, FILE, CALLS]   writes a random export and its calls, and answers with an error or null
+    ["outputs", CALLS, FILE, RESULT]  makes those calls on a program, and pickles the outputs
+    ["script", LOG, FILE, WORD...]    runs a Python script
 
 Starting torch takes seconds, so it starts once. The last two run in a fork, which may crash, and give its status.
 """
@@ -14,26 +14,28 @@ import pickle
 import runpy
 import sys
 import traceback
+from functools import cache
 from pathlib import Path
 
 import optimizer_exports
+import torch
+from executorch.exir.pass_manager import ExportedProgramPassManager
 from executorch.extension.pybindings import portable_lib
 
-CALLS = {}
 
-
-def export(number, path):
+def export(number, path, calls_path):
     try:
-        data, CALLS[number] = optimizer_exports.export(number)
+        data, calls = optimizer_exports.export(number)
     except Exception as error:  # The exporter cannot do every combination; the caller counts what was written.
         return f"{type(error).__name__}: {str(error)[:300]}"
+    Path(calls_path).write_bytes(pickle.dumps(calls))
     Path(path).write_bytes(data)
     return None
 
 
-def outputs(number, path, result):
-    module = portable_lib._load_for_executorch(path)
-    arrays = [each.numpy().copy() for call in CALLS[number] for each in module.run_method(*call)]
+def outputs(calls_path, path, result):
+    module, calls = portable_lib._load_for_executorch(path), pickle.loads(Path(calls_path).read_bytes())
+    arrays = [each.numpy().copy() for call in calls for each in module.run_method(*call)]
     Path(result).write_bytes(pickle.dumps([(each.dtype.name, each.shape, each.tobytes()) for each in arrays]))
 
 
@@ -56,10 +58,20 @@ def in_fork(function, arguments):
     os._exit(0)
 
 
-if __name__ == "__main__":
-    # Otherwise much of an export's time goes into looking through torch's own objects.
+def hasten_exports():
+    """A third of a small export's time goes into work that leaves no trace in the program."""
     gc.freeze()
     gc.set_threshold(200_000)
+    # The list of all ops is made anew many times, in case one has been registered since.
+    utils = torch._export.utils
+    utils._collect_all_valid_cia_ops_for_namespace = cache(utils._collect_all_valid_cia_ops_for_namespace)
+    # Each pass copies every node's history, and turns the graph into Python in order to check it.
+    torch.fx.traceback.NodeSource.__deepcopy__ = lambda source, _: source
+    ExportedProgramPassManager.check = lambda *_: None
+
+
+if __name__ == "__main__":
+    hasten_exports()
     # A fork has no threads but its own.
     portable_lib._unsafe_reset_threadpool(1)
     answers = os.fdopen(os.dup(1), "w")

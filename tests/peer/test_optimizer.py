@@ -1,6 +1,7 @@
 """Random exports give the same bytes on the real runtime when they are optimized, and a planted fault shows.
 
-LOWERLENS_OPTIMIZED_EXPORTS asks for more exports than the few that give every pass some work.
+LOWERLENS_OPTIMIZED_EXPORTS asks for more exports than the few that have every kind of block. LOWERLENS_KEPT_EXPORTS
+names a folder that keeps them for the next run.
 """
 
 import json
@@ -16,6 +17,7 @@ import pytest
 from click.testing import CliRunner
 
 import lowerlens as ll
+from common import ROOT
 from executorch_peer import PEER, needs_peer, peer_environment
 from lowerlens.cli import main
 from lowerlens.formats.executorch.optimizer.pipeline import PASSES
@@ -24,7 +26,8 @@ from lowerlens.formats.executorch.runtime.runners import Ending
 
 pytestmark = needs_peer
 
-COUNT = int(os.environ.get("LOWERLENS_OPTIMIZED_EXPORTS", "6"))
+COUNT = int(os.environ.get("LOWERLENS_OPTIMIZED_EXPORTS", "5"))
+KEPT = os.environ.get("LOWERLENS_KEPT_EXPORTS")
 EXACT_PASSES = [name for name in PASSES if name != "delegation"]
 LEAST_DB = 60
 
@@ -33,7 +36,8 @@ class Peer:
     """Exports by their numbers, and what the runtime gives for them and for their rewrites."""
 
     def __init__(self, process, folder):
-        self.process, self.folder = process, folder
+        self.process, self.folder, self.exports = process, folder, Path(KEPT or folder)
+        self.exports.mkdir(exist_ok=True)
         self.programs, self.expected = {}, {}
         # By the pass or other label, the exports that it changed.
         self.changed = Counter()
@@ -45,14 +49,15 @@ class Peer:
         return json.loads(answer)
 
     def export(self, number):
-        if error := self.ask("export", number, path := self.folder / f"{number}.pte"):
+        path = self.exports / f"{number}.pte"
+        if not path.exists() and (error := self.ask("export", number, path, path.with_suffix(".calls"))):
             print(f"{number} was not exported: {error}")
         elif expected := self.outputs(number, path):
             self.programs[number], self.expected[number] = ll.load(path), expected
 
     def outputs(self, number, path):
         """The dtype, shape and bytes of each output of each call. None if the program fails."""
-        status = self.ask("outputs", number, path, result := self.folder / "outputs")
+        status = self.ask("outputs", self.exports / f"{number}.calls", path, result := self.folder / "outputs")
         return None if status else pickle.loads(result.read_bytes())
 
     def run_process(self, words, threads, log, limit_s):
@@ -115,6 +120,13 @@ def test_inexact_passes_change_only_the_last_bits(peer, passes):
     label = passes or "all, inexact"
     assert [number for number, _ in peer.wrong_rewrites(label, exact=False, passes=passes)] == []
     assert peer.changed[label]
+
+
+@pytest.mark.parametrize("passes", [[], None])
+def test_a_shorter_static_cache_gives_the_same_numbers_up_to_its_last_position(peer, passes):
+    """Also once the guard has been replaced. The prefill fills 12 of the 13 positions."""
+    program = ll.pte.optimize(ROOT / "tests/data/golden/models/llama_methods_xnnpack.pte", passes=passes)
+    assert ll.pte.limit_context(program, 13).verify(python=PEER, min_sqnr_db=120).passed
 
 
 def overlapping(replanned):
@@ -191,7 +203,7 @@ def test_the_command_writes_a_sound_result_and_no_faulty_one(peer, monkeypatch, 
     with monkeypatch.context() as patch:
         plant_fault(patch, "scalings")
         number, _ = first_wrong(peer, "scalings")
-        words = ["optimize", str(peer.folder / f"{number}.pte"), "-o", str(tmp_path / "fast.pte"), "--python", PEER]
+        words = ["optimize", str(peer.exports / f"{number}.pte"), "-o", str(tmp_path / "fast.pte"), "--python", PEER]
         refused = CliRunner().invoke(main, words, catch_exceptions=False)
     assert (refused.exit_code, list(tmp_path.iterdir())) == (1, [])
     assert "Nothing was written." in refused.output
