@@ -16,6 +16,8 @@ import lowerlens as ll
 from corpus import CORPUS
 from executorch_peer import PEER
 from lowerlens.formats.executorch.etdump.schema import ROOT
+from lowerlens.formats.executorch.optimizer.editing import Editor
+from lowerlens.formats.executorch.optimizer.writing import write_method
 from lowerlens.formats.executorch.rewrites.draft import PteDraft, Segment, assemble
 from lowerlens.formats.xla.profile.xspace import Plane
 from lowerlens.formats.xla.thunks.executable import contents_of
@@ -96,6 +98,20 @@ def many_instructions(path, scale):
         True,
     )
     assemble(draft).save(path, overwrite=True)
+
+
+@kept
+def long_method(path, scale):
+    """One method that does the work of `many_instructions` over again, each time on the result before."""
+    editor = Editor(ll.load(large("many_instructions.pte")))
+    [(name, graph)] = editor.graphs.items()
+    for _ in range(scale - 1):
+        again = Editor(editor.before).graphs[name]
+        again.replace(again.inputs[0], graph.outputs[0])
+        graph.steps, graph.outputs = graph.steps + again.steps, again.outputs
+    write_method(editor.trees[name], graph.steps, graph.inputs, graph.outputs, editor.stored)
+    editor.stored.finish()
+    assemble(editor.draft).save(path, overwrite=True)
 
 
 @kept

@@ -48,6 +48,14 @@ def pte_rewrite(path):
         yield saved.stat().st_size
 
 
+def pte_optimize(path):
+    ll = lowerlens("tagger.pte")
+    ll.pte.optimize(ll.sample("tagger.pte"))
+    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
+        yield
+        yield ll.pte.optimize(path).after.save(Path(folder, "out.pte"), progress=False)
+
+
 def delegate_frames(path):
     ll = lowerlens(Path(__file__).parents[1] / "data/executorch/cnn_coreml.pte")
     yield
