@@ -14,7 +14,7 @@ from lowerlens.comparisons.accuracy.metrics import Metrics, as_noise
 from lowerlens.comparisons.accuracy.pairing import TensorPair
 from lowerlens.comparisons.accuracy.reach import Energies, Numbers, Split, carried, reaching, share, token_energies
 from lowerlens.models.layers.tree import common_module
-from lowerlens.models.logged import LoggedRun, LoggedStep
+from lowerlens.models.logged import BY_OUTPUT, LoggedRun, LoggedStep
 from lowerlens.wire.source import Extent
 
 # The same kernel on the same input agrees far better than this, on any processor.
@@ -252,7 +252,7 @@ class Blamer:
     def check_inputs(self) -> None:
         """An input is logged only if a delegate is given it. Any other shows in what the same work makes of it."""
         for pair, figures, stretch in zip(self.pairs, self.figures, self.stretches, strict=True):
-            if not figures.max_abs and not figures.new_nonfinite:
+            if pair.paired_by == BY_OUTPUT or (not figures.max_abs and not figures.new_nonfinite):
                 continue
             if pair.candidate.input is not None and pair.baseline.input is not None:
                 if pair.baseline.elements.dtype == pair.candidate.elements.dtype:

@@ -365,10 +365,9 @@ class Trace(Artifact):
 
     def _logged(self) -> LoggedTrace:
         debug = self._dump.debug
-        for damage in (each for each in self._load_findings if each.code == "damaged_by_runtime"):
-            raise UsageError(f"holds no logged tensors. {damage.message}")
         if not any(map(values.tensors_of, debug.payloads)):
-            raise UsageError(f"holds no logged tensors. {values.HOW_TO_LOG}")
+            damage = (each.message for each in self._load_findings if each.code == "damaged_by_runtime")
+            raise UsageError(f"holds no logged tensors. {next(damage, values.HOW_TO_LOG)}")
         if self._buffer is None:
             raise UsageError(
                 "keeps its tensors in a debug buffer. Load it with debug_buffer=, or put that beside it as NAME.bin."
@@ -493,19 +492,29 @@ def _read(source: Source) -> tuple[EtDump, list[Finding]]:
         if (sound := salvaged(source)) is None:
             raise
     else:
-        is_suspect = dump.run_names.isna().any() and not len(dump.profile.run)
-        if (sound := salvaged(source) if is_suspect else None) is None:
+        # Values that can still be read, as ExecuTorch's own parser reads them, are not given up for the times.
+        is_void = _has_lost_its_blocks(dump) and not dump.debug.payloads
+        if (sound := salvaged(source) if is_void else None) is None:
             return dump, list(_dump_findings(dump, Extent(source, size, source.size - size)))
+    return read_dump(sound)[0], [_damage("Its times were recovered, and include the logging, but its values are lost.")]
+
+
+def _has_lost_its_blocks(dump: EtDump) -> bool:
+    return bool(dump.empty_events and dump.run_names.isna().any())
+
+
+def _damage(outcome: str) -> Finding:
     message = (
-        "The runtime damaged this trace, as ExecuTorch 1.5 does when it logs a float16 (half) or bfloat16 tensor. Its "
-        "times were recovered, and include the logging, but its values are lost. lowerlens.record(values=True) and "
-        "lowerlens.accuracy get those of such a program another way."
+        "The runtime damaged this trace, as ExecuTorch 1.5 does when it logs a float16 (half) or bfloat16 tensor. "
+        f"{outcome} lowerlens.record(values=True) gets both the times and the values of such a program."
     )
-    return read_dump(sound)[0], [finding("damaged_by_runtime", message)]
+    return finding("damaged_by_runtime", message)
 
 
 def _dump_findings(dump: EtDump, tail: Extent) -> Iterator[Finding]:
-    if dump.empty_events:
+    if _has_lost_its_blocks(dump):
+        yield _damage("Its blocks have no names, and it lacks events.")
+    elif dump.empty_events:
         yield finding("empty_events", f"{counted(dump.empty_events, 'event')} hold nothing that is known.")
     if not is_zero(tail):
         message = f"{tail.size:,} bytes follow the end of the trace, and were not read. Were two files joined?"
