@@ -124,5 +124,7 @@ class Format:
     rewrites: Mapping[str, tuple[RewriteAction, ...]] = field(default_factory=dict)
     # The module whose `run_both` runs the two sides of a rewrite on the real runtime.
     runs_in: str | None = None
+    # The module with `plan_recording` and `run_builds`, which time any number of its files in turns.
+    records_in: str | None = None
     # For an artifact whose tabs switch together between modes, how to get it as it is and then in each of them.
     modes: Callable[[Artifact], Mapping[str, Callable[[], Artifact]]] = lambda artifact: {}

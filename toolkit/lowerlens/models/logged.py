@@ -32,6 +32,10 @@ class Elements:
     # The scale and the zero point of integers that stand for real numbers.
     scaling: tuple[float, int] | None = None
 
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> "Elements":
+        return cls(array.dtype.name, array.shape, lambda: array)
+
     @property
     def count(self) -> int:
         return math.prod(self.dims)

@@ -203,6 +203,7 @@ PROGRAM = Format(
     serialize=_live,
     near_miss=_near_miss,
     runs_in="lowerlens.formats.executorch.runtime.outputs",
+    records_in="lowerlens.formats.executorch.runtime.recording",
     rewrites={
         "pte": (
             RewriteAction(_OPTIMIZER, "optimize", "Optimize", "schedule"),

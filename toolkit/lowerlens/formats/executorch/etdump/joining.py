@@ -1,10 +1,11 @@
 """Join the traces of several processes into one, and say in it which method each run was of.
 
-The runtime stores no method's name and no lengths. Here an empty block, which ExecuTorch's Inspector skips, gives them
-for the runs after it.
+The runtime stores no method's name and no sizes. Here an empty block, which ExecuTorch's Inspector skips, gives them
+for the runs after it: `lowerlens: 64 tokens of method forward`, or `lowerlens: shapes 0=1x8 1=8 of method forward`.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -13,11 +14,14 @@ from lowerlens.formats.executorch.etdump.backend_events import find_readings
 from lowerlens.formats.executorch.etdump.event_times import RUNTIME, event_times
 from lowerlens.formats.executorch.etdump.reader import EtDump, RunMark, read_dump, root_table
 from lowerlens.formats.executorch.etdump.schema import IDENTIFIER, ROOT
+from lowerlens.formats.executorch.layers.context import InputShapes
 from lowerlens.formats.executorch.pte.contents import PteContents
 from lowerlens.wire.flattree import Tree, decode, encode
 from lowerlens.wire.source import Source
 
-_MARK = re.compile(r"lowerlens: (?:([0-9]{1,9}) tokens of )?method (.*)", re.DOTALL)
+_NUMBER = "[0-9]{1,9}"
+_SHAPE = f" {_NUMBER}=(?:{_NUMBER}(?:x{_NUMBER})*)?"
+_MARK = re.compile(f"lowerlens: (?:({_NUMBER}) tokens of )?(?:shapes((?:{_SHAPE})+) of )?method (.*)", re.DOTALL)
 
 
 def read_marks(dump: EtDump) -> dict[int, RunMark]:
@@ -26,7 +30,25 @@ def read_marks(dump: EtDump) -> dict[int, RunMark]:
     found = {code: match for code, name in enumerate(names.categories) if (match := _MARK.fullmatch(name))}
     runs = np.flatnonzero(np.isin(names.codes, list(found))).tolist()
     matches = (found[int(names.codes[run])] for run in runs)
-    return {run: RunMark(match[2], int(match[1] or 0)) for run, match in zip(runs, matches, strict=True)}
+    return dict(zip(runs, map(_mark, matches), strict=True))
+
+
+def _mark(match: re.Match[str]) -> RunMark:
+    inputs = (list(map(int, re.findall(_NUMBER, each))) for each in (match[2] or "").split())
+    return RunMark(match[3], int(match[1] or 0), tuple((position, tuple(dims)) for position, *dims in inputs))
+
+
+def _name(mark: RunMark) -> str:
+    shapes = " ".join(f"{position}={'x'.join(map(str, dims))}" for position, dims in mark.shapes)
+    sizes = f"{mark.tokens} tokens of " if mark.tokens else f"shapes {shapes} of " if shapes else ""
+    return f"lowerlens: {sizes}method {mark.method}"
+
+
+def marked_shapes(marks: Mapping[int, RunMark]) -> InputShapes:
+    """Those of the methods whose runs all had the same."""
+    distinct = dict.fromkeys(marks.values())
+    counts = Counter(mark.method for mark in distinct)
+    return {(mark.method, at): dims for mark in distinct if counts[mark.method] == 1 for at, dims in mark.shapes}
 
 
 def join_traces(program: PteContents, parts: Iterable[tuple[Source, Mapping[int, RunMark]]]) -> bytes:
@@ -55,6 +77,5 @@ def _marked(blocks: list[Tree], marks: Mapping[int, RunMark]) -> Iterator[Tree]:
     for number, block in enumerate(blocks):
         if marks.get(number, current) != current:
             current = marks[number]
-            length = f"{current.tokens} tokens of " if current.tokens else ""
-            yield {"name": f"lowerlens: {length}method {current.method}".encode()}
+            yield {"name": _name(current).encode()}
         yield block

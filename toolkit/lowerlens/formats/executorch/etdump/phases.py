@@ -96,6 +96,8 @@ def find_phases(
     groups = list(_groups(times, count, match, program))
     executing = np.sort(np.concatenate([np.zeros(0, np.int64), *(group.runs for group in groups)]))
     counts, prompt = np.zeros(count, np.int64), tokens if isinstance(tokens, int) else None
+    # A recording repeats one call of a method for which it stores shapes, so that has no prefill.
+    has_shapes = np.zeros(count, bool)
     if isinstance(tokens, Sequence):
         if len(tokens) != len(executing):
             raise UsageError(
@@ -104,12 +106,13 @@ def find_phases(
         counts[executing] = tokens
     elif tokens is None and marks:
         lengths = np.array([0, *(mark.tokens for mark in marks.values())])
-        counts[executing] = lengths[np.searchsorted(list(marks), executing)]
+        at = np.searchsorted(list(marks), executing)
+        counts[executing] = lengths[at]
+        has_shapes[executing] = np.array([False, *(bool(mark.shapes) for mark in marks.values())])[at]
     phases, inferred = list[Phase](), list[int]()
     for group in groups:
-        is_prefill = (
-            _prefill_runs(group, times, program, counts[group.runs], prompt) if _can_split(group, groups) else None
-        )
+        can_split = _can_split(group, groups) and not has_shapes[group.runs].all()
+        is_prefill = _prefill_runs(group, times, program, counts[group.runs], prompt) if can_split else None
         if prompt and is_prefill is None and not any(each.has_cache for each in groups):
             counts[group.runs] = prompt
         if is_prefill is None or is_prefill.all():
@@ -117,7 +120,7 @@ def find_phases(
         else:
             phases.append(Phase(PREFILL, group.method, group.runs[is_prefill], "prefill", True))
             phases.append(Phase(DECODE, group.method, group.runs[~is_prefill], "decode", True))
-            inferred += [] if isinstance(tokens, Sequence) else group.runs[is_prefill].tolist()
+            inferred += [] if counts[group.runs].any() else group.runs[is_prefill].tolist()
         if prompt and is_prefill is not None:
             counts[group.runs] = _counts_of(prompt, is_prefill, group.axis)
         _settle_counts(group, counts)

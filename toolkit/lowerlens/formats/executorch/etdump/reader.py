@@ -255,3 +255,5 @@ class RunMark(NamedTuple):
     method: str
     # For a language model, the length of the run if that is known, and else 0.
     tokens: int = 0
+    # For any other model, the position and the dims of each dynamic input.
+    shapes: tuple[tuple[int, tuple[int, ...]], ...] = ()

@@ -1,6 +1,7 @@
 """The artifact for an ETDump."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -41,7 +42,7 @@ from lowerlens.formats.executorch.etdump.backend_events import (
 )
 from lowerlens.formats.executorch.etdump.event_times import event_times
 from lowerlens.formats.executorch.etdump.events import Labels, Ties, events_frame, label_sites, tie_events, with_nodes
-from lowerlens.formats.executorch.etdump.joining import read_marks
+from lowerlens.formats.executorch.etdump.joining import marked_shapes, read_marks
 from lowerlens.formats.executorch.etdump.matching import Match, match_methods, match_record, signatures
 from lowerlens.formats.executorch.etdump.phase_layers import PhaseLayers
 from lowerlens.formats.executorch.etdump.phases import (
@@ -119,6 +120,11 @@ class Trace(Artifact):
             self._model_map = model_map_of(program).with_names(etrecord, checkpoint, shapes)
             if shapes:
                 self._model_map.check_shapes()
+            elif tokens is None and (recorded := marked_shapes(self._marks)):
+                # Without the record, several sizes that changed cannot be followed, and figures stay bounds.
+                with suppress(UsageError):
+                    (sized := model_map_of(program).with_names(etrecord, checkpoint, recorded)).check_shapes()
+                    self._model_map = sized
             self._record = self._model_map.context.record
             findings += (
                 each._replace(message=f"{label_of(program)}: {each.message}")
@@ -419,8 +425,8 @@ class Trace(Artifact):
             count = len(self._labels.table[bounded].drop_duplicates(["method", "chain", "instruction"]))
             message = (
                 f"The shapes and bytes of {counted(count, 'instruction')} are the program's upper bounds. "
-                "A trace does not record the sizes that ran, which may be far smaller. With tokens= or shapes=, "
-                "`layers` has them."
+                "The sizes that ran may be far smaller. `layers` has those, if lowerlens made the recording or the "
+                "trace was loaded with tokens= or shapes=."
             )
             yield finding("shapes_are_bounds", message)
 

@@ -15,7 +15,11 @@ from lowerlens.formats.executorch.runtime.signatures import Slot, TensorSlot
 
 
 def given_calls(
-    inputs: Any, builds: Sequence[Build], slots: Mapping[str, list[Slot]], names: Mapping[str, list[InputName]]
+    inputs: Any,
+    builds: Sequence[Build],
+    slots: Mapping[str, list[Slot]],
+    names: Mapping[str, list[InputName]],
+    is_chosen: bool = False,
 ) -> dict[str, list[MethodCall]]:
     """A call for each batch, of the methods that have any."""
     is_stream = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | PathLike | Mapping | Sequence)
@@ -24,7 +28,7 @@ def given_calls(
     if isinstance(inputs, list) and not inputs and any(slots.values()):
         raise UsageError("inputs is empty. Give at least one batch, or None for seeded inputs.")
     found = {}
-    for method, items in inputs_by_method(inputs, builds, list(slots), is_chosen=False).items():
+    for method, items in inputs_by_method(inputs, builds, list(slots), is_chosen).items():
         own = slots[method]
         batches = (
             each for group in _listed(items, own) for each in _stacked(arrange(group, own, names[method], method), own)

@@ -5,7 +5,6 @@ A language model with a cache is given a prompt, and then a token at a time.
 
 import json
 import struct
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ import numpy as np
 
 from lowerlens.base.errors import UsageError
 from lowerlens.base.units import format_tensor
+from lowerlens.formats.executorch.etdump.reader import RunMark
 from lowerlens.formats.executorch.runtime.builds import Build
 from lowerlens.formats.executorch.runtime.signatures import (
     ScalarSlot,
@@ -136,8 +136,6 @@ class MethodCall(NamedTuple):
     method: str
     values: list[Any]
     repeat: int
-    # For a language model of dynamic length that makes no other call, the length of this one.
-    tokens: int = 0
 
 
 def plan_calls(
@@ -171,10 +169,6 @@ def plan_calls(
         calls += [
             MethodCall(method, values, 1) for method, values in decoder_runs(decoders, builds, runs, tokens, random)
         ]
-    # Its runs are all alike, and a reader must not take the first few for a prefill and the others for steps.
-    made_by = Counter(call.method for call in calls)
-    alike = {each.method for each in find_decoders(builds, slots) if each.tokens.is_bound and made_by[each.method] == 1}
-    calls = [call._replace(tokens=call.values[0].shape[1]) if call.method in alike else call for call in calls]
     # Through each side's types in turn, so that a float16 build and a float32 one get the very same values.
     for build in builds:
         calls = _cast_for(build, calls)
@@ -226,6 +220,21 @@ def smaller_inputs(call: MethodCall, build: Build) -> dict[int, tuple[int, ...]]
     return {
         at: value.shape for at, (value, slot) in inputs if isinstance(slot, TensorSlot) and value.shape != slot.dims
     }
+
+
+def marks_of(calls: list[MethodCall], build: Build) -> Iterator[RunMark]:
+    """What a trace does not store of each call: a language model's length, or else the shapes of dynamic inputs."""
+    slots = _slots_by_method(build, calls)
+    decoders = {each.method for each in find_decoders([build], slots) if each.tokens.is_bound}
+    for call in calls:
+        if call.method in decoders:
+            yield RunMark(call.method, call.values[0].shape[1])
+        else:
+            inputs = enumerate(_own_inputs(call, build, slots[call.method]))
+            dynamic = (
+                (at, value.shape) for at, (value, slot) in inputs if isinstance(slot, TensorSlot) and slot.is_bound
+            )
+            yield RunMark(call.method, shapes=tuple(dynamic))
 
 
 def _scalar_bytes(value: Any) -> bytes:

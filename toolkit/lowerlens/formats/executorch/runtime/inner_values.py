@@ -145,7 +145,7 @@ def run_logging(
     """The first call of each method of two programs, or of one method of a candidate alone, on equal inputs."""
     check_positive(timeout_s, "timeout_s")
     runner = choose_runner(python, command)
-    if "debug_buffer" not in runner.placeholders or not runner.takes_inputs:
+    if not runner.gives_outputs:
         raise UsageError("To log tensors, command needs {debug_buffer}, and {inputs} or {input_files}.")
     builds = open_builds(dict(zip(SIDES[-len(programs) :], programs, strict=True)))
     runner.check(builds)

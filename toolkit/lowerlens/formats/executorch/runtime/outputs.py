@@ -66,11 +66,11 @@ def run_both(
         slots = {method: shared_slots(builds, method) for method in methods}
         given = given_calls(inputs, builds, slots, names)
         sessions = list(_sessions(builds, slots, given, runner))
-        old = _run(runner, builds[0], sessions, Path(name), timeout_s)
+        old = run_sessions(runner, builds[0], sessions, Path(name), timeout_s)
         if isinstance(old[0], RunnerError):
             raise old[0]
         taken = [(session, each) for session, each in zip(sessions, old, strict=True) if isinstance(each, list)]
-        new = _run(runner, builds[1], [session for session, _ in taken], Path(name), timeout_s)
+        new = run_sessions(runner, builds[1], [session for session, _ in taken], Path(name), timeout_s)
     trials, of_user = [], {id(call.values) for calls in given.values() for call in calls}
     for (session, theirs), ours in zip(taken, new, strict=True):
         for number, call in enumerate(session):
@@ -81,8 +81,7 @@ def run_both(
         method for method in methods if any(isinstance(each, TensorSlot) and each.is_bound for each in slots[method])
     ]
     stateful = [method for method in methods if contents_of(before).flow(contents_of(before).method(method)).state]
-    instructions = after.instructions
-    random = instructions.loc[instructions["op"].str.startswith("aten::rand", na=False), "method"].unique().tolist()
+    random = random_methods(after)
     histories = [
         # The calls before it make the state that it meets.
         session[0 if stateful and not runner.takes_one_call else at : at + 1]
@@ -96,18 +95,23 @@ def run_both(
     return Trials(trials, methods, dynamic, stateful if runner.takes_one_call else [], random, log)
 
 
+def random_methods(program: Program) -> list[str]:
+    calls = program.instructions
+    return calls.loc[calls["op"].str.startswith("aten::rand", na=False), "method"].unique().tolist()
+
+
 def constant_outputs(program: Program, runner: Runner) -> list[NDArray[Any]]:
     """Those of a program whose `forward` takes nothing."""
     with unwinding_on_signals(), tempfile.TemporaryDirectory() as name:
         build = Build("constant work", program)
-        [result] = _run(checked_runner(runner), build, [[MethodCall("forward", [], 1)]], Path(name), _LIMIT_S)
+        [result] = run_sessions(checked_runner(runner), build, [[MethodCall("forward", [], 1)]], Path(name), _LIMIT_S)
     if isinstance(result, RunnerError):
         raise result
     return [np.frombuffer(each.raw(), numpy_dtype(each.dtype)) for each in result[0]]
 
 
 def checked_runner(runner: Runner) -> Runner:
-    if "debug_buffer" not in runner.placeholders or not runner.takes_inputs:
+    if not runner.gives_outputs:
         raise UsageError("To give outputs, command needs {debug_buffer}, and {inputs} or {input_files}.")
     return runner
 
@@ -183,10 +187,10 @@ def drawn(
     return call._replace(values=values)
 
 
-def _run(
+def run_sessions(
     runner: Runner, build: Build, sessions: list[Session], folder: Path, limit_s: float
 ) -> list[Outputs | RunnerError]:
-    (own := folder / build.side).mkdir()
+    own = Path(tempfile.mkdtemp(dir=folder))
     if runner.python:
         return _run_in_python(runner, build, sessions, own, limit_s)
     results: list[Outputs | RunnerError] = []

@@ -58,6 +58,10 @@ class Runner(NamedTuple):
         return bool(self.placeholders & {"inputs", "input_files"})
 
     @property
+    def gives_outputs(self) -> bool:
+        return self.takes_inputs and "debug_buffer" in self.placeholders
+
+    @property
     def takes_one_call(self) -> bool:
         return self.takes_inputs and "inputs" not in self.placeholders
 
@@ -81,6 +85,10 @@ class Runner(NamedTuple):
                     f"The {build.side} needs {listed(each.name for each in build.data)}, but ExecuTorch's Python "
                     "runtime takes only one .ptd. Give another runner as command=."
                 )
+
+    def is_unusable(self, status: int | None) -> bool:
+        """Whether a process that ended so would fail with any program."""
+        return bool(self.python) and status in (runtime_script.NO_RUNTIME, runtime_script.NO_TRACER)
 
     def advice(self, status: int | None) -> str:
         """For a process that failed, a sentence with a space before it, or nothing."""

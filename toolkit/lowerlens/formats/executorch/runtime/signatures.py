@@ -56,7 +56,7 @@ def chosen_methods(builds: Sequence[Build], method: str | Sequence[str] | None) 
     for name in names:
         check_type(name, "method", str, "a name or a list of names")
     if not names:
-        raise UsageError("There is no method to run: method= is empty, or neither program has instructions.")
+        raise UsageError("There is no method to run: method= is empty, or no program has instructions.")
     return list(dict.fromkeys(names))
 
 
@@ -65,7 +65,7 @@ def slots_of(build: Build, method: str) -> list[Slot]:
     if method not in (running := _running(build)):
         raise UsageError(
             f"The {build.side}, {build.name}, has no method {method!r} to run; it has {listed(running) or 'none'}. "
-            "Name those that both sides have in method=."
+            "Name those that every build has in method=."
         )
     program = build.program
     row = program.methods.set_index("method").loc[method]

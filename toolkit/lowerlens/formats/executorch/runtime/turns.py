@@ -20,7 +20,7 @@ from lowerlens.formats.executorch.etdump.trace import Trace
 from lowerlens.formats.executorch.pte.method import Method
 from lowerlens.formats.executorch.pte.program import contents_of
 from lowerlens.formats.executorch.runtime.builds import Build, copy_build
-from lowerlens.formats.executorch.runtime.calls import MethodCall, smaller_inputs, write_calls
+from lowerlens.formats.executorch.runtime.calls import MethodCall, marks_of, smaller_inputs, write_calls
 from lowerlens.formats.executorch.runtime.runners import Runner, last_output, run_process
 from lowerlens.formats.loader import load
 from lowerlens.models.logged import LoggedRun
@@ -35,14 +35,18 @@ class UnfitTraceError(Exception):
     """Its text ends a sentence about the process that was to write the trace."""
 
 
+class UnusableRunnerError(RunnerError):
+    """No program is at fault, and none would run."""
+
+
 class Request(NamedTuple):
     """What one process is asked to run."""
 
     methods: list[str]
     # The method of each execution, if the runner is told. Otherwise only its trace can say what it ran.
     executions: list[str] | None
-    # For a language model whose runs all have one length, that length.
-    tokens: dict[str, int]
+    # By method, what each of its executions is given, if the runner takes inputs.
+    marks: dict[str, list[RunMark]]
 
 
 class Checked(NamedTuple):
@@ -70,9 +74,13 @@ def check_trace(path: Path, build: Build, request: Request) -> Checked:
         raise UnfitTraceError(
             f"ran {listed(map(repr, ran))}, but was to run {listed(map(repr, request.methods))}. {_HOW_TO_CHOOSE}"
         )
-    methods = zip(runs["run"].tolist(), runs["method"], strict=True)
-    marks = {run: RunMark(name, request.tokens.get(name, 0)) for run, name in methods}
-    return Checked(path, marks, needs_names or bool(request.tokens))
+    marks: dict[int, RunMark] = {}
+    for name in ran:
+        own, planned = runs.loc[runs["method"] == name, "run"].tolist(), request.marks.get(name, [])
+        if len(planned) != len(own):  # A runner may warm up, and then only calls that are all alike are known.
+            planned = [planned[0] if len(set(planned)) == 1 else RunMark(name)] * len(own)
+        marks |= zip(own, planned, strict=True)
+    return Checked(path, marks, needs_names or any(mark.tokens or mark.shapes for mark in marks.values()))
 
 
 def _usable(path: Path, build: Build, method: Sequence[str] | None = None) -> Trace:
@@ -160,8 +168,10 @@ class Recorder:
                 "side": self.build.side,
             }
             planned = [call.method for call in own for _ in range(call.repeat)] or group * runs
-            tokens = {call.method: call.tokens for call in own if call.tokens}
-            jobs.append(Job(Request(group, planned if self.runner.is_told_methods else None, tokens), fields))
+            marks: dict[str, list[RunMark]] = {}
+            for call, mark in zip(own, marks_of(own, self.build), strict=True):
+                marks.setdefault(call.method, []).extend([mark] * call.repeat)
+            jobs.append(Job(Request(group, planned if self.runner.is_told_methods else None, marks), fields))
         return jobs
 
     def _sized(self, program: Path, call: MethodCall, folder: Path) -> Path:
@@ -175,10 +185,11 @@ class Recorder:
                 file.write(data)
         return copy
 
-    def take_turn(self, jobs: list[Job], process: int) -> None:
+    def take_turn(self, jobs: list[Job], process: int) -> Path:
         name = f"{self.build.stem}.{process}"
         parts = [self._run(job, process, self.folder / f"{part}.etdp") for job, part in _named(jobs, name)]
-        write_turn(parts, self.build, self.folder / f"{name}.etdp")
+        write_turn(parts, self.build, trace := self.folder / f"{name}.etdp")
+        return trace
 
     def log_values(self, jobs: list[Job], calls: int = 1) -> list[Path]:
         """Each process leaves a trace, and a debug buffer of the same name. It runs a method at most `calls` times."""
@@ -206,7 +217,7 @@ class Recorder:
                 raise UnfitTraceError(ending.problem)
             return check_trace(trace, self.build, job.request)
         except UnfitTraceError as problem:
-            raise RunnerError(
+            raise (UnusableRunnerError if self.runner.is_unusable(ending.status) else RunnerError)(
                 f"Process {process} of the {self.build.side}, {self.build.name}, {problem}"
                 f"{self.runner.advice(ending.status)} Nothing was recorded. {last_output(log)}"
             ) from None
