@@ -138,3 +138,20 @@ def test_values_are_logged_for_every_method(tmp_path, monkeypatch):
 def test_values_of_another_method_or_of_none_are_refused(ran, message, tmp_path, monkeypatch):
     with pytest.raises(ll.LowerlensError, match=message):
         ll.record(ALIKE, ALIKE, tmp_path, **logging_runner(monkeypatch, ran))
+
+
+def test_a_runner_that_cannot_log_half_precision_does_not_cost_the_times(tmp_path, monkeypatch):
+    program = ROOT / "tests/data/executorch/tokens_half.pte"
+
+    def run_here(words, _threads, log, _limit_s):
+        log.touch()
+        trace, buffer = words
+        executor_runner.write_trace(ll.load(program, alone=True), "forward", 1, 1000, trace)
+        if buffer:
+            Path(trace).write_bytes(program.with_name("half_logged.etdp").read_bytes())
+        return Ending(0, None)
+
+    monkeypatch.setattr("lowerlens.formats.executorch.runtime.turns.run_process", run_here)
+    with pytest.raises(ll.LowerlensError, match="The times were recorded"):
+        ll.record(program, program, tmp_path, 1, 1, command="{trace} {debug_buffer}", values=True, progress=False)
+    assert [path.parent.name for path in sorted(tmp_path.glob("*/*.etdp"))] == ["baseline", "candidate"]

@@ -43,6 +43,7 @@ from lowerlens.formats.executorch.etdump.backend_events import (
 from lowerlens.formats.executorch.etdump.event_times import event_times
 from lowerlens.formats.executorch.etdump.events import Labels, Ties, events_frame, label_sites, tie_events, with_nodes
 from lowerlens.formats.executorch.etdump.joining import marked_shapes, read_marks
+from lowerlens.formats.executorch.etdump.logged_runs import logged_run
 from lowerlens.formats.executorch.etdump.matching import Match, match_methods, match_record, signatures
 from lowerlens.formats.executorch.etdump.phase_layers import PhaseLayers
 from lowerlens.formats.executorch.etdump.phases import (
@@ -58,7 +59,6 @@ from lowerlens.formats.executorch.etdump.salvage import salvaged
 from lowerlens.formats.executorch.etdump.sites import RunTimes, find_sites
 from lowerlens.formats.executorch.etdump.statistics import trace_profile, with_shapes
 from lowerlens.formats.executorch.etdump.timeline import build_timeline
-from lowerlens.formats.executorch.etdump.values import logged_run
 from lowerlens.formats.executorch.etrecord.record import Record
 from lowerlens.formats.executorch.layers.checkpoint import CheckpointTensor
 from lowerlens.formats.executorch.layers.context import InputShapes
