@@ -11,12 +11,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from lowerlens.base.artifact import capabilities_of
-from lowerlens.base.units import listed, printable
-from lowerlens.comparisons.accuracy.metrics import Point, comparable, first_wrong
+from lowerlens.base.units import format_db, listed, printable
 from lowerlens.comparisons.accuracy.pairing import TensorPair, is_comparable
 from lowerlens.comparisons.accuracy.result import Accuracy, accuracy_notes, compared_of
-from lowerlens.comparisons.accuracy.wording import format_db, label_of_point, place_of, shown_outputs
+from lowerlens.comparisons.accuracy.rows import Point, first_wrong
+from lowerlens.comparisons.accuracy.wording import label_of_point, place_of, shown_outputs
 from lowerlens.models.logged import BY_OUTPUT
+from lowerlens.models.noise import comparable
 from lowerlens.models.place import PLACE
 from lowerlens_widgets.shell.palette import NEUTRAL
 from lowerlens_widgets.shell.scene import Scene

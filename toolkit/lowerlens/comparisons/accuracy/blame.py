@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from lowerlens.base.errors import MismatchError
-from lowerlens.comparisons.accuracy.metrics import Metrics, as_noise
 from lowerlens.comparisons.accuracy.pairing import TensorPair
 from lowerlens.comparisons.accuracy.reach import Energies, Numbers, Split, carried, reaching, share, token_energies
+from lowerlens.comparisons.accuracy.rows import as_noise
 from lowerlens.models.layers.tree import common_module
 from lowerlens.models.logged import BY_OUTPUT, LoggedRun, LoggedStep
+from lowerlens.models.noise import Metrics
 from lowerlens.wire.source import Extent
 
 # The same kernel on the same input agrees far better than this, on any processor.

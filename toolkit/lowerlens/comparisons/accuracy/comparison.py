@@ -14,10 +14,10 @@ from lowerlens.base.progress import working
 from lowerlens.base.units import encodable
 from lowerlens.comparisons.accuracy.eager import Eager, open_eager, pair_eager_outputs
 from lowerlens.comparisons.accuracy.hooking import is_torch_module, run_eagerly
-from lowerlens.comparisons.accuracy.metrics import OutputError, first_wrong
 from lowerlens.comparisons.accuracy.pairing import compare_outputs, pair_outputs
 from lowerlens.comparisons.accuracy.points import RunPair, diverges, look_inside
 from lowerlens.comparisons.accuracy.result import Accuracy, Compared
+from lowerlens.comparisons.accuracy.rows import OutputError, first_wrong
 from lowerlens.comparisons.accuracy.sides import Execution, check_methods, executions_of, open_traces, pair_executions
 from lowerlens.comparisons.gate import Evidence, Ledger
 from lowerlens.comparisons.sides import check_recordings, file_identity, title_of_sides

@@ -11,10 +11,11 @@ import numpy as np
 
 from lowerlens.base.findings import finding
 from lowerlens.base.units import counted, format_tensor
-from lowerlens.comparisons.accuracy.metrics import Metrics, OutputError, metrics_of
+from lowerlens.comparisons.accuracy.rows import OutputError
 from lowerlens.comparisons.gate import Evidence, Ledger
 from lowerlens.comparisons.sides import have_same_modules, named_modules
 from lowerlens.models.logged import BY_INSTRUCTION, BY_OUTPUT, Elements, Logged, LoggedRun, TensorName
+from lowerlens.models.noise import Metrics, metrics_of
 
 
 class TensorPair(NamedTuple):

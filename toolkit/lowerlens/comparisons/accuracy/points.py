@@ -9,11 +9,12 @@ from lowerlens.base.findings import finding
 from lowerlens.base.units import counted, listed
 from lowerlens.comparisons.accuracy.blame import Blame, Blamer, blamed_module
 from lowerlens.comparisons.accuracy.eager import Eager, pair_with_eager
-from lowerlens.comparisons.accuracy.metrics import Metrics, OutputError, Point, Unpaired, as_noise, comparable, decibels
 from lowerlens.comparisons.accuracy.pairing import TensorPair, is_comparable, metrics_between, pair_runs
 from lowerlens.comparisons.accuracy.refuting import refuted_rows
+from lowerlens.comparisons.accuracy.rows import OutputError, Point, Unpaired, as_noise, decibels
 from lowerlens.comparisons.gate import Evidence, Ledger
 from lowerlens.models.logged import Logged, LoggedRun
+from lowerlens.models.noise import Metrics, comparable
 
 
 class RunPair(NamedTuple):

@@ -15,8 +15,8 @@ from lowerlens.base.findings import findings_frame
 from lowerlens.base.frames import frame, frame_of
 from lowerlens.base.units import counted
 from lowerlens.comparisons.accuracy import wording
-from lowerlens.comparisons.accuracy.metrics import LayerRow, OutputError, Point, Unpaired, first_wrong, ranked_layers
 from lowerlens.comparisons.accuracy.pairing import TensorPair
+from lowerlens.comparisons.accuracy.rows import LayerRow, OutputError, Point, Unpaired, first_wrong, ranked_layers
 from lowerlens.comparisons.gate import Evidence, Ledger, is_proven
 from lowerlens.comparisons.reports import ComparisonResult, Report
 from lowerlens.models.logged import BY_INSTRUCTION

@@ -13,14 +13,15 @@ from lowerlens.base.findings import finding
 from lowerlens.base.progress import working
 from lowerlens.base.units import counted, listed
 from lowerlens.comparisons.accuracy.blame import Blame
-from lowerlens.comparisons.accuracy.metrics import Metrics, OutputError, badness
 from lowerlens.comparisons.accuracy.pairing import TensorPair, compare_outputs, pair_outputs
 from lowerlens.comparisons.accuracy.points import RunPair, diverges, look_inside, point_of
 from lowerlens.comparisons.accuracy.result import Accuracy, Compared
+from lowerlens.comparisons.accuracy.rows import OutputError, badness
 from lowerlens.comparisons.accuracy.sides import executions_of
 from lowerlens.comparisons.gate import Evidence, Ledger
 from lowerlens.formats.table import format_of
 from lowerlens.models.logged import Elements, Logged, LoggedRun, Trial, Trials
+from lowerlens.models.noise import Metrics
 from lowerlens.models.rewrite import Rewrite
 
 # Sums of float32 in another order stay far above this, and a wrong node far below.

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from lowerlens.base.findings import Finding, by_severity
-from lowerlens.base.units import counted, format_share, listed
-from lowerlens.comparisons.accuracy.metrics import OutputError, Point, Unpaired, badness, first_wrong, ranked_layers
+from lowerlens.base.units import counted, format_db, format_share, listed
+from lowerlens.comparisons.accuracy.rows import OutputError, Point, Unpaired, badness, first_wrong, ranked_layers
 from lowerlens.comparisons.reports import with_place
 from lowerlens.models.logged import BY_OUTPUT
 
@@ -13,18 +13,6 @@ HEADINGS = ("Where", "Share of the outputs' error", "Adds", "Inherits", "SQNR", 
 MOST_ROWS = 10
 # One layer is the cause, rather than the worst of many, if it adds this share of the noise.
 _SOLE_CAUSE_SHARE = 0.9
-
-
-def format_db(ratio: float | None) -> str:
-    return (
-        ""
-        if ratio is None
-        else "exact"
-        if ratio == math.inf
-        else "no signal"
-        if ratio == -math.inf
-        else f"{ratio:.1f} dB"
-    )
 
 
 def place_of(point: Point) -> str:
