@@ -28,8 +28,8 @@ built.save("model.pte")
 built.get_etrecord().save("model.etrecord")
 """
 AGREES = """
-found = ll.accuracy(eager, "model.etdp")
-assert found.first_divergence is None and {"0", "2"} <= set(found.points["module"]), found.points
+assert accuracy.first_divergence is None and {"0", "1", "2"} <= set(accuracy.points["module"]), accuracy.points
+assert ll.accuracy({"output": model(*inputs)}, "model.etdp", min_sqnr_db=100).passed
 """
 TRAINING = """
 import os, jax
