@@ -35,7 +35,7 @@ class Tabs(Widget, Protocol):
 
 
 class ModelView(Tabs, Protocol):
-    """Only an accuracy's and an optimization's have `views`."""
+    """Only those with tabs have `views`: an accuracy's, a sensitivity's, an optimization's and a quantization's."""
 
     @property
     def subject(self) -> Any: ...

@@ -73,21 +73,22 @@ def _value_axis(axes: Axes, values: Any, unit: str, ends: tuple[str, str], has_z
 def _name_points(axes: Axes, points: Any, names: Mapping[int, str]) -> None:
     """As `scatter.js` does: each name takes the nearest place that is clear, and one that has none is left out."""
     places = (axes.transScale + axes.transLimits).transform(points)
-    taken = [(x - _LETTER, x + _LETTER, y) for x, y in places]
+    taken, leaders = [(x - _LETTER, x + _LETTER, y) for x, y in places], list[tuple[float, float, float]]()
     for row, name in names.items():
         (x, y), width = places[row], _LETTER * len(name)
         for lift, side in product(_LIFTS, (1, -1)):
-            near, level = x + side * _LETTER * (4 if lift else 1.5), y + lift * _LINE
+            near, level = x + side * _LETTER * (4 if lift else 2), y + lift * _LINE
             left, right = sorted([near, near + side * width])
-            is_clear = not any(
-                left < end and start < right and abs(level - at) < 0.9 * _LINE for start, end, at in taken
+            covers = any(left < end and start < right and abs(level - at) < 0.9 * _LINE for start, end, at in taken)
+            crosses = any(
+                abs(near - at) < 3 * _LETTER and (y - start) * (level - end) < 0 for at, start, end in leaders
             )
-            if is_clear and left >= 0 and right <= 1 and _LINE / 2 < level < 1:
-                line = {"arrowstyle": "-", "color": figures.MUTED, "linewidth": 0.4, "shrinkB": 4}
+            if not (covers or crosses) and left >= 0 and right <= 1 and _LINE / 2 < level < 1:
+                line = {"arrowstyle": "-", "color": figures.MUTED, "linewidth": 0.4, "relpos": (side < 0, 0.5)}
                 style = {"ha": "left" if side > 0 else "right", "textcoords": "axes fraction", **_TEXT}
-                arrow = line | {"relpos": (side < 0, 0.5)} if lift else None
-                axes.annotate(name, points[row], (near, level), arrowprops=arrow, **style)
+                axes.annotate(name, points[row], (near, level), arrowprops=line | {"patchA": None}, **style)
                 taken.append((left, right, level))
+                leaders.append((near, y, level))
                 break
 
 
