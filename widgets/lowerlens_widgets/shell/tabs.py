@@ -32,7 +32,7 @@ from lowerlens_widgets.shell.catalog import (
 )
 from lowerlens_widgets.shell.scene import MODE, Scene, places_of
 from lowerlens_widgets.shell.static_image import display_with_image
-from lowerlens_widgets.shell.view import View, close_children, select_places, set_control, show_scene, shown_scene
+from lowerlens_widgets.shell.view import View, close_children, select_places, set_control, shown_scene
 
 _RESULT = "rewrite"
 
@@ -137,10 +137,6 @@ class _Views(Mapping[str, View]):
         for view in self._built.values():
             view.close()
 
-    def _renew(self, name: str) -> None:
-        if name in self._built:
-            show_scene(self._built[name], self._scenes[name]())
-
     def __contains__(self, name: object) -> bool:
         return name in self._scenes
 
@@ -194,7 +190,7 @@ class LinkedViews(ipywidgets.Tab):  # type: ignore[misc]
         if isinstance(subject, Accuracy):
             tabs, self._artifact, self._label = accuracy_tabs(subject), compared_of(subject).candidate, subject.name
         elif isinstance(subject, Sensitivity | Quantization):
-            tabs, self._artifact, self._label = self._precision_tabs(subject), program_of(subject), subject.name
+            tabs, self._artifact, self._label = precision_tabs(subject), program_of(subject), subject.name
         elif isinstance(subject, Rewrite):
             tabs, self._artifact, self._label = rewrite_tabs(subject), subject.after, subject.name
         else:
@@ -209,21 +205,9 @@ class LinkedViews(ipywidgets.Tab):  # type: ignore[misc]
         )
         self.add_class("ll-tabs")
         if isinstance(subject, Quantization):
-            self.views["changes"].observe(lambda _: self.views._renew("graph after"), "_scene")  # noqa: SLF001
+            self._follow_with_graphs(self.views["changes"])
         self.observe(self._open, "selected_index")
         self._open()
-
-    def _precision_tabs(self, result: Sensitivity | Quantization[Any]) -> dict[str, Callable[[], Scene]]:
-        """A quantization's graphs are those of the result on show, which its control replaces."""
-        tabs = precision_tabs(result)
-        if not (isinstance(result, Quantization) and changes_graph(result)):
-            return tabs
-        first = rewrite_tabs(result)
-
-        def graph(title: str) -> Scene:
-            return rewrite_tabs(self.views["changes"].subject).get(title, first["Graph before"])()
-
-        return tabs | {title: partial(graph, title) for title in first if title not in tabs}
 
     @property
     def selection(self) -> list[int]:
@@ -262,15 +246,18 @@ class LinkedViews(ipywidgets.Tab):  # type: ignore[misc]
         subject = scene.subject.after if isinstance(scene.subject, Rewrite) else self._artifact
         result = result_scene(run_rewrite(subject, name))
         self.views._replace_from(self._own_tabs, {_RESULT: lambda: result})  # noqa: SLF001
-        self.views[_RESULT].observe(self._add_graphs, "_scene")
-        self._add_graphs()
+        self._follow_with_graphs(self.views[_RESULT])
         self.selected_index = self._own_tabs
         self._open()
 
-    def _add_graphs(self, _change: object = None) -> None:
-        """Those of the result on show, which its controls can replace."""
-        self.views._replace_from(self._own_tabs + 1, graph_tabs(self.views[_RESULT].subject))  # noqa: SLF001
-        kept, gone = self.children[: self._own_tabs + 1], self.children[self._own_tabs + 1 :]
+    def _follow_with_graphs(self, result: View) -> None:
+        """The last tabs are the graphs of the result on show, which its controls can replace."""
+        result.observe(add := partial(self._add_graphs, result, len(self.views)), "_scene")
+        add()
+
+    def _add_graphs(self, result: View, position: int, _change: object = None) -> None:
+        self.views._replace_from(position, graph_tabs(result.subject))  # noqa: SLF001
+        kept, gone = self.children[:position], self.children[position:]
         self.children = (*kept, *(ipywidgets.Box() for _ in range(len(self.views) - len(kept))))
         self.titles = [name.capitalize() for name in self.views]
         for pane in gone:
