@@ -18,12 +18,14 @@ from tpu_report import TPU_REPORT
 
 EXPORT = """
 import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import to_edge_transform_and_lower
 import lowerlens as ll
 
 model = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.ReLU(), torch.nn.Linear(16, 4)).eval()
 inputs = (torch.randn(2, 8),)
-built = to_edge_transform_and_lower(torch.export.export(model, inputs), generate_etrecord=True).to_executorch()
+exported = torch.export.export(model, inputs)
+built = to_edge_transform_and_lower(exported, generate_etrecord=True).to_executorch()
 built.save("model.pte")
 built.get_etrecord().save("model.etrecord")
 """
@@ -65,7 +67,7 @@ def run_commands(commands, folder, **environment):
 def test_no_page_has_such_an_example_that_is_not_run_here():
     counts = {page.name: len(blocks(page, "(?:py|console)")) for page in (ROOT / "docs").glob("*.md")}
     assert {name: count for name, count in counts.items() if count} == {
-        "files.md": 1,
+        "files.md": 2,
         "accuracy.md": 2,
         "jax.md": 3,
         "quantizing.md": 3,  # In test_quantizer.py.
