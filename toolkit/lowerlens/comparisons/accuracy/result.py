@@ -110,7 +110,7 @@ class Accuracy(ComparisonResult):
         compared = self._compared
         if compared.identical_runs is not None:
             lead = wording.verification(
-                compared.outputs, compared.identical_runs, compared.ledger.findings, self.passed
+                compared.outputs, compared.identical_runs, compared.ledger.findings, self.passed, self.min_sqnr_db
             )
             return lead + wording.first_node(compared.points)
         lead = wording.headline(compared.points, compared.outputs, compared.ledger.findings, self.threshold_db)

@@ -103,7 +103,9 @@ def next_step(points: Sequence[Point]) -> str:
     return ". ll.pte.sensitivity measures what leaving each layer in float gains" if is_spread else ""
 
 
-def verification(outputs: Sequence[OutputError], identical: int, findings: Sequence[Finding], passed: bool) -> str:
+def verification(
+    outputs: Sequence[OutputError], identical: int, findings: Sequence[Finding], passed: bool, floor_db: float | None
+) -> str:
     runs, methods = len({each.run for each in outputs}), dict.fromkeys(str(each.method) for each in outputs)
     where = f"in {counted(runs, 'run')} of {listed(methods)}"
     if not runs:
@@ -114,9 +116,12 @@ def verification(outputs: Sequence[OutputError], identical: int, findings: Seque
         worst = min(outputs, key=badness)
         verb = "has" if worst.new_nonfinite or worst.sqnr_db is None else "is at"
         seen = f"the worst output {verb} {_how_far(worst) or 'no finite value'} {where}"
+        seen += "" if floor_db is None or worst.new_nonfinite else f", against a floor of {floor_db:g} dB"
     errors = [each.message.partition("\n")[0].rstrip(".") for each in findings if each.severity == "error"]
     seeded = [each.message.rstrip(".") for each in findings if each.code == "inputs_seeded"]
-    return ". ".join([f"Verified: {seen}", *seeded] if passed else [f"Not verified: {seen}", *errors[:1], *seeded])
+    # Without a floor, any loss would read as verified.
+    verdict = "Verified" if floor_db is not None or identical == runs else "Measured, with no floor"
+    return ". ".join([f"{verdict}: {seen}", *seeded] if passed else [f"Not verified: {seen}", *errors[:1], *seeded])
 
 
 def table(points: Sequence[Point], outputs: Sequence[OutputError]) -> list[list[str]]:

@@ -8,13 +8,13 @@ the floor lies.
 import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from lowerlens.base.progress import Count
 from lowerlens.base.units import listed
 from lowerlens.formats.executorch.optimizer.editing import file_size
-from lowerlens.formats.executorch.quantizer.frontier import Frontier, frontier
+from lowerlens.formats.executorch.quantizer.frontier import Choices, Probe
 from lowerlens.formats.executorch.quantizer.quantizing import Quantizer
 from lowerlens.formats.executorch.quantizer.schemes import Wishes, choose
 from lowerlens.formats.executorch.quantizer.scoring import Score, Scorer, decibels
@@ -27,10 +27,14 @@ _BEYOND_DB = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6, 0.9)
 _FIRST_RETREAT_DB = 0.15
 # Times that differ by a smaller share are taken to be the same.
 _TIME_NOISE = 0.02
-# Weight-only int8 is as large as dynamic int8 and often much slower, so it has to earn this share of its bytes.
-_SLOW_SCHEME_SHARE = 0.02
+# Weight-only int8 saves as much as dynamic int8 but is often much slower, so its saving counts a little less.
+_SLOW_SCHEME_WORTH = 0.993
+# The weight of what only breaks ties: size between equal times, and noise between equal metrics.
+_TIE = 1e-4
 # About how many whole programs are run after the probes.
 WHOLE_TRIALS = 25
+# What some layers are and get. Options for which this is the same take the same time.
+Form: TypeAlias = tuple[object, ...]
 
 
 class Floor(NamedTuple):
@@ -49,8 +53,7 @@ class Option(NamedTuple):
 
     label: str
     wishes: Wishes
-    # What its layers are and get. Options for which this is the same take the same time.
-    form: tuple[object, ...]
+    form: Form
 
 
 class Found(NamedTuple):
@@ -73,7 +76,7 @@ def options_of(quantizer: Quantizer, units: Mapping[str, list[str]], schemes: Se
     """For each unit, its schemes that give different programs."""
     found = []
     for label, names in units.items():
-        options: dict[tuple[object, ...], Option] = {}
+        options: dict[Form, Option] = {}
         # The finest first, since a coarser one that falls back to it is the same option.
         for scheme in (each for each in reversed(SCHEMES) if each in schemes):
             wishes = dict.fromkeys(names, scheme)
@@ -125,9 +128,9 @@ class Search:
             self._note(wishes, TuningTrial("timing", label, file_size(program), None, None, time, None, False))
         return original, times
 
-    def time_shares(self, options: Sequence[Sequence[Option]]) -> dict[tuple[object, ...], float]:
+    def time_shares(self, options: Sequence[Sequence[Option]]) -> dict[Form, float]:
         """By form, the share of a run that one option adds. One layer's is within noise, so equal ones go together."""
-        alike = defaultdict[tuple[object, ...], list[Option]](list)
+        alike = defaultdict[Form, list[Option]](list)
         for option in (option for own in options for option in own):
             alike[option.form].append(option)
         self._count.total += len(alike)
@@ -140,53 +143,36 @@ class Search:
             shares[form] = share / len(own) if abs(share) > _TIME_NOISE else 0.0
         return shares
 
-    def candidates(
-        self, options: Sequence[Sequence[Option]], shares: Mapping[tuple[object, ...], float] | None
-    ) -> Iterator[Found]:
+    def candidates(self, options: Sequence[Sequence[Option]], shares: Mapping[Form, float] | None) -> Iterator[Found]:
         """The cheapest that passes, by the order of noise and by that of the metric. `shares` makes time the cost."""
-        probed, (ideal, whole) = list[list[tuple[Wishes, Score, float]]](), self._run("probe", {})
-        for own in options:
-            probed.append([({}, ideal, 0.0)])
-            for option in own:
-                if shares and shares[option.form] > 0:
-                    self._count.total -= 1
-                    continue
-                score, size = self._run("probe", option.wishes, option.label)
-                # Among equally fast choices, the smaller wins.
-                cost = size / whole - 1
-                if "int8_weights" in option.wishes.values():
-                    cost *= 1 - _SLOW_SCHEME_SHARE / 3
-                if score.noise < math.inf:
-                    probed[-1].append(
-                        (option.wishes, score, cost if shares is None else shares[option.form] + cost / 1000)
-                    )
-        losses = [[[score.noise for _, score, _ in own] for own in probed]]
-        if self._floor.metric is not None and ideal.metric is not None:
+        ideal, size = self._run("probe", {})
+        probes = [[Probe({}, ideal, 0.0), *self._probes(own, size, shares)] for own in options]
+        losses: list[Callable[[Score], float]] = [lambda score: score.noise]
+        if self._floor.metric is not None:
             # A metric that one layer does not move, such as top-1 agreement, still has the noise to go by.
-            lost = [
-                [max(ideal.metric - (score.metric or 0), 0) + 1e-6 * score.noise for _, score, _ in own]
-                for own in probed
-            ]
-            losses.append(lost)
-        for loss in losses:
-            order = frontier(
-                [
-                    [(each, cost) for each, (_, _, cost) in zip(*pair, strict=True)]
-                    for pair in zip(loss, probed, strict=True)
-                ]
-            )
-            choices = _Choices(order, [[wishes for wishes, _, _ in own] for own in probed])
+            losses.append(lambda score: max((ideal.metric or 0) - (score.metric or 0), 0) + _TIE * score.noise)
+        for choices in (Choices(probes, loss) for loss in losses):
             if found := self._checked(choices, self._last_that_passes(choices)):
                 yield found
 
-    def _last_that_passes(self, choices: "_Choices") -> int:
+    def _probes(self, options: Sequence[Option], whole: int, shares: Mapping[Form, float] | None) -> Iterator[Probe]:
+        for option in options:
+            if shares and shares[option.form] > 0:
+                self._count.total -= 1
+                continue
+            score, size = self._run("probe", option.wishes, option.label)
+            growth = (size / whole - 1) * (_SLOW_SCHEME_WORTH if "int8_weights" in option.wishes.values() else 1)
+            if score.noise < math.inf:
+                yield Probe(option.wishes, score, growth if shares is None else shares[option.form] + _TIE * growth)
+
+    def _last_that_passes(self, choices: Choices) -> int:
         last = (
-            bisect_left(range(len(choices.noises)), True, 1, key=lambda at: not self._passes("search", choices[at])) - 1
+            bisect_left(range(len(choices.losses)), True, 1, key=lambda at: not self._passes("search", choices[at])) - 1
         )
         further = sorted({choices.shifted(last, each) for each in _BEYOND_DB} - {last}, reverse=True)
         return next((at for at in further if self._passes("search", choices[at])), last)
 
-    def _checked(self, choices: "_Choices", at: int) -> Found | None:
+    def _checked(self, choices: Choices, at: int) -> Found | None:
         """The batches that were held out only say when to stop retreating. They never choose between layers."""
         retreat = _FIRST_RETREAT_DB
         while not (found := self.found(choices[at])) and at:
@@ -198,21 +184,6 @@ class Search:
             return None
         score, size = self._run("check", wishes)
         return Found(wishes, size, score)
-
-
-class _Choices:
-    """The points of a frontier, as wishes."""
-
-    def __init__(self, order: Frontier, wishes: Sequence[Sequence[Wishes]]) -> None:
-        self.noises, self._picks, self._wishes = order.noises, order.picks, wishes
-
-    def __getitem__(self, at: int) -> Wishes:
-        picked = (own[pick] for own, pick in zip(self._wishes, self._picks[at].tolist(), strict=True))
-        return {name: scheme for each in picked for name, scheme in each.items()}
-
-    def shifted(self, at: int, db: float) -> int:
-        """The last point whose noise is at most so much above this one's."""
-        return max(int(self.noises.searchsorted(self.noises[at] * 10 ** (db / 10), "right")) - 1, 0)
 
 
 def _first_of_each_method(scorer: Scorer, numbers: list[int]) -> list[int]:
