@@ -254,6 +254,16 @@ def language_model_run(path, _scale):
 
 
 @kept
+def eight_builds(path, _scale):
+    """In one folder, each with its record."""
+    path.mkdir()
+    for suffix in ("pte", "etrecord"):
+        (first := path / f"build0.{suffix}").write_bytes(large(f"llm_135m.{suffix}"))
+        for number in range(1, 8):
+            (path / f"build{number}.{suffix}").hardlink_to(first)
+
+
+@kept
 def checkpointed(path, _scale):
     """A program whose constants are 16 matrices of 32 MiB, and a checkpoint that holds them."""
     path.mkdir()

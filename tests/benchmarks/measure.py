@@ -235,6 +235,37 @@ def review(path):
     yield ll.review([path] * 5, [path] * 5).verdict
 
 
+def _builds(folder):
+    ll = lowerlens("bert.pte")
+    repr(ll.compare([ll.sample("bert.pte")], run=False))
+    return ll, sorted(Path(folder).glob("*.pte"))
+
+
+def build_loaded(folder):
+    ll, paths = _builds(folder)
+    yield
+    yield ll.load(paths[0])
+
+
+def builds_compared(folder):
+    ll, paths = _builds(folder)
+    yield
+    yield ll.compare(paths, run=False)
+
+
+def build_figures(folder):
+    ll, paths = _builds(folder)
+    yield
+    program = ll.load(paths[0])
+    yield program.layout().regions, program.ram(), program.layers().modules
+
+
+def builds_table(folder):
+    ll, paths = _builds(folder)
+    yield
+    yield ll.compare(paths, run=False).builds
+
+
 def collect(path):
     ll = lowerlens("tagger.etdp")
     with tempfile.TemporaryDirectory() as folder:

@@ -193,6 +193,15 @@ def reviews(folder, scale):
     yield at_most("Collect 100 traces: peak memory", peaks[-1], "MB", (scale > 1) * round(1.1 * peaks[0]))
 
 
+def builds(folder, scale):
+    if scale > 1:
+        return
+    path, what = inputs.eight_builds(folder), "`compare` of eight builds of `llm_135m`, not run, against one `load`"
+    yield against(f"{what}, CPU time", ("builds_compared", path), ("build_loaded", path), 8)
+    what = "… with its table, against one load with its size, RAM and FLOPs"
+    yield against(what, ("builds_table", path), ("build_figures", path), None)
+
+
 def layers(folder, scale):
     if scale > 1:
         return
@@ -304,6 +313,7 @@ GROUPS = {
         jax,
         ckernel,
         reviews,
+        builds,
         layers,
         accuracy,
         views,

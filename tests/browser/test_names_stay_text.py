@@ -114,6 +114,13 @@ def test_a_name_stays_text_in_a_sensitivity(page, tmp_path):
     assert_page_has_only_text(page, model.to_html(tmp_path / "view.html"))
 
 
+def test_a_name_stays_text_among_builds(page, tmp_path):
+    model = ll.compare({NAME: written_trace([(NAME, 5000)]), f"{NAME} 2": ll.sample("cond.pte")}, run=False)
+    model.plot().savefig(io.BytesIO(), dpi=20)
+    assert not re.search(r"<|\x1b|@all|(?<!\\)\$", model.to_markdown())
+    assert_page_has_only_text(page, model.to_html(tmp_path / "view.html"))
+
+
 def test_a_name_stays_text_in_a_review_a_history_and_generated_c(page, tmp_path):
     for build, time in (("1", 5000), ("2", 9000)):
         (tmp_path / build).mkdir()

@@ -104,6 +104,7 @@ def test_no_result_holds_a_private_folder(private, tmp_path):
         ll.ckernel.lower(graph, "decode"),
         ll.diff(program, load("mlp_external.pte")),
         ll.review(sides["baseline"], sides["candidate"]),
+        ll.compare({"old": sides["baseline"], "crashed": program}, command=["false", "{program}", "{trace}"]),
         ll.accuracy(sides["sound"], sides["faulty"]),
     ):
         assert_model_is_shareable(model, tmp_path)

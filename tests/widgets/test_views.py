@@ -27,6 +27,7 @@ RESULTS = {
     "sensitivity": example_sensitivity,
     "tune": example_tuning,
     "review": lambda: ll.review(ll.sample("baseline"), ll.sample("candidate")),
+    "compare": lambda: ll.compare([ll.sample("tagger.etdp"), ll.sample("migraphx_if.txt")]),
     "diff": lambda: ll.diff(sample("tagger.pte"), sample("mlp_external.pte")),
 }
 

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     )
     from lowerlens.comparisons.accuracy.comparison import accuracy
     from lowerlens.comparisons.accuracy.result import Accuracy
+    from lowerlens.comparisons.builds.comparison import compare
+    from lowerlens.comparisons.builds.result import Comparison
     from lowerlens.comparisons.diff.comparison import Diff, diff
     from lowerlens.comparisons.history.collection import collect
     from lowerlens.comparisons.history.result import History
@@ -50,6 +52,7 @@ __all__ = [
     "ArgumentTypeError",
     "Artifact",
     "ByteLayout",
+    "Comparison",
     "Diff",
     "FileError",
     "ForeignError",
@@ -71,6 +74,7 @@ __all__ = [
     "accuracy",
     "ckernel",
     "collect",
+    "compare",
     "diff",
     "errors",
     "etdump",
@@ -94,6 +98,8 @@ _HOMES = {
     "samples": "base.bundled_files",
     "accuracy": "comparisons.accuracy.comparison",
     "Accuracy": "comparisons.accuracy.result",
+    "compare": "comparisons.builds.comparison",
+    "Comparison": "comparisons.builds.result",
     "Diff": "comparisons.diff.comparison",
     "diff": "comparisons.diff.comparison",
     "collect": "comparisons.history.collection",

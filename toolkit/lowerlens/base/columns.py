@@ -384,6 +384,15 @@ SECTIONS: dict[str, dict[str, Column]] = {
         "suspects": Column("object", "The modules that can have added the noise."),
         "paired_by": Column("str", "How the two were paired: by `instruction`, `op`, `module` or `output`."),
     },
+    "Builds side by side": {
+        "baseline": Column("str", "The build that it is held against."),
+        "status": Column("str", "`ran`, `recorded`, `not run`, `crashed`, or `not finite` for NaN or a new infinity."),
+        "is_pareto": Column("bool", "Whether it could be ranked, and no other build beats it."),
+        "measured_peak_bytes": Column("Int64", "How far the peak of a real process's resident memory grew."),
+        "time_low_ns": Column("Float64", "The lower end of the 95% interval of `time_ns`."),
+        "time_high_ns": Column("Float64", "The upper end."),
+        "processes": Column("int64", "How many processes count."),
+    },
     "Quantizing": {
         "scheme": Column("str", "How a layer's weights are stored. It is missing for one that stays as it was."),
         "asked_scheme": Column("str", "The scheme that was asked for it."),

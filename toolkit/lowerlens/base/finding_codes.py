@@ -223,6 +223,17 @@ SECTIONS: dict[str, dict[str, Code]] = {
         "few_runs": Code(_NOTE, _NONE, "A trace has fewer than two warm runs."),
         "passed_over": Code(_NOTE, _NONE, "Files among the traces are no traces, and were passed over."),
     },
+    "Builds side by side": {
+        "build_crashed": Code(_ERROR, _ALL, "The runtime could not run a build."),
+        "build_not_finite": Code(_ERROR, _ALL, "A build returns NaN, or other infinities than the first build."),
+        "not_run": Code(_NOTE_OR_WARNING, _NONE, "Programs were not run, as asked or for want of a runtime."),
+        "sqnr_unknown": Code(_WARNING, _NONE, "A build's outputs cannot be held against those of the first."),
+        "times_apart": Code(_WARNING, _NONE, "Some builds were run here, and the traces of others were given."),
+        "tick_assumed": Code(_WARNING, _NONE, "A clock may count cycles, which were taken for nanoseconds."),
+        "measure_partial": Code(_NOTE, _NONE, "A build's RAM leaves out something whose size is not known."),
+        "ram_from_plan": Code(_NOTE, _NONE, "RAM is the compiler's plan, without what the runtime needs."),
+        "parts_left_out": Code(_NOTE, _NONE, "A file has more methods or programs than those that were counted."),
+    },
     "Accuracy": {
         "values_missing": Code(_ERROR, _ALL, "Some logged tensors cannot be read."),
         "outputs_unpaired": Code(_ERROR, _ALL, "An output is missing, unreadable or of another size on one side."),

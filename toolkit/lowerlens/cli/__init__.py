@@ -104,6 +104,7 @@ for _command in (
     quantize_commands.quantize,
     quantize_commands.tune,
     program_commands.rewrite,
+    compare_commands.compare,
     compare_commands.diff,
     program_commands.record,
     compare_commands.review,

@@ -1,5 +1,6 @@
-"""The commands that compare two sides, and how they hand over a result: diff, review and accuracy."""
+"""The commands that compare builds, and how they hand over a result: diff, review, accuracy and compare."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +11,8 @@ import lowerlens
 from lowerlens.base.artifact import refuse_cut_off
 from lowerlens.cli import options, running
 from lowerlens.cli.output import say, say_document, say_table
-from lowerlens.comparisons.reports import ComparisonResult, Report, report_of
+from lowerlens.comparisons.reports import ComparisonResult, Report, ReportedResult, report_of
+from lowerlens.models.memory.footprint import LOADERS
 from lowerlens.wire.atomic_file import all_or_none, save_bytes
 
 
@@ -26,6 +28,11 @@ def _output_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _deliver(result: ComparisonResult, to: dict[str, Any], **for_page: Any) -> None:
+    report = _hand_over(result, to, **for_page)
+    raise click.exceptions.Exit(1 if report.has_failed else 0 if result.passed else 2)
+
+
+def _hand_over(result: ReportedResult, to: dict[str, Any], **for_page: Any) -> Report:
     """Files come first, so that a reader who closes the pipe loses none of them, nor the status."""
     asked: list[tuple[str | None, Callable[[], str], Literal["json", "markdown"]]] = [
         (to["markdown"], result.to_markdown, "markdown"),
@@ -43,7 +50,7 @@ def _deliver(result: ComparisonResult, to: dict[str, Any], **for_page: Any) -> N
         say_document(text, form)
     if not printed:
         _say_report(result.headline, report)
-    raise click.exceptions.Exit(1 if report.has_failed else 0 if result.passed else 2)
+    return report
 
 
 def _say_report(headline: str, report: Report) -> None:
@@ -170,3 +177,58 @@ def accuracy(
             baseline, candidate, **settings, inputs=running.given(inputs), python=python, command=command
         )
     _deliver(result, to, values=values)
+
+
+def _named_builds(words: tuple[str, ...]) -> dict[str, list[str]] | list[str]:
+    """A file can have an equals sign in its own name."""
+    parts = [("", "", word) if os.path.lexists(word) or "=" not in word else word.partition("=") for word in words]
+    if not any(equals for _, equals, _ in parts):
+        return list(words)
+    builds: dict[str, list[str]] = {}
+    for name, equals, path in parts:
+        builds.setdefault(name if equals else Path(path).stem or path, []).append(path)
+    return builds
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("builds", nargs=-1, required=True, metavar="[NAME=]BUILD...")
+@click.option("--no-run", is_flag=True, help="Run nothing, and give only what the files hold.")
+@running.inputs
+@running.python
+@running.command
+@click.option("--processes", metavar="N", default=5, help="How many processes time each build.")
+@click.option("--runs", metavar="N", default=30, help="How often a process runs each method.")
+@click.option("--method", metavar="NAME", multiple=True, help="A method to run. By default all are.")
+@click.option("--tokens", metavar="N", type=int, help="The length of a language model's prompt.")
+@click.option("--threads", metavar="N", default=1, help="The size of the runtime's thread pool.")
+@click.option("--timeout", "timeout_s", metavar="SECONDS", default=600.0, help="How long one process may take.")
+@click.option("--loader", type=click.Choice(list(LOADERS)), default="file", help="How the app loads a program.")
+@click.option("--weight-cache", is_flag=True, help="Estimate RAM with XNNPACK's weight cache on.")
+@click.option("--shared-arenas", is_flag=True, help="Estimate RAM with the methods sharing their arenas.")
+@options.ns_per_tick
+@click.option("--no-progress", is_flag=True, help="Show no progress, even in a terminal.")
+@_output_options
+def compare(
+    builds: tuple[str, ...],
+    no_run: bool,
+    inputs: tuple[str, ...],
+    method: tuple[str, ...],
+    no_progress: bool,
+    **settings: Any,
+) -> None:
+    """Lay builds side by side: size, RAM, FLOPs, time, and SQNR against the first. It is no gate, and exits 0.
+
+    A BUILD is a program, or a folder or quoted glob of its traces. ExecuTorch programs are run in turns. Files that
+    are given the same NAME are one build, such as a .pte and its .ptd.
+    """
+    to = {name: settings.pop(name) for name in ("html", "markdown", "json_path", "overwrite")}
+    with running.runner_output():
+        result = lowerlens.compare(
+            _named_builds(builds),
+            running.given(inputs),
+            run=not no_run,
+            method=method or None,
+            progress=False if no_progress else None,
+            **settings,
+        )
+    _hand_over(result, to)

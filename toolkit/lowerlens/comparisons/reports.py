@@ -28,16 +28,11 @@ class Report(NamedTuple):
     has_failed: bool
 
 
-class ComparisonResult(Model):
-    """The result of comparing two sides, which can gate a merge."""
+class ReportedResult(Model):
+    """A result that has a table for a terminal and for Markdown, and versioned JSON."""
 
     # The `format` and the `format_version` of its JSON.
     _format: ClassVar[tuple[str, int]]
-
-    @property
-    @abstractmethod
-    def passed(self) -> bool:
-        """Whether to let the candidate merge."""
 
     @abstractmethod
     def _report(self) -> Report: ...
@@ -76,12 +71,22 @@ class ComparisonResult(Model):
         """
         form, version = self._format
         document = {"format": form, "format_version": version, "name": self.name, "headline": self.headline}
-        document |= {"passed": self.passed} | {name: plain_value(fact) for name, fact in self._facts().items()}
+        document |= {"passed": self.passed} if isinstance(self, ComparisonResult) else {}
+        document |= {name: plain_value(fact) for name, fact in self._facts().items()}
         document |= {name: plain_rows(table) for name, table in self.frames.items()}
         return saved_text(shared_json(json.dumps(document, allow_nan=False)) + "\n", path, overwrite)
 
 
-def report_of(result: ComparisonResult) -> Report:
+class ComparisonResult(ReportedResult):
+    """The result of comparing two sides, which can gate a merge."""
+
+    @property
+    @abstractmethod
+    def passed(self) -> bool:
+        """Whether to let the candidate merge."""
+
+
+def report_of(result: ReportedResult) -> Report:
     return result._report()  # noqa: SLF001
 
 
@@ -103,7 +108,8 @@ def _markdown(headline: str, report: Report) -> str:
     shared = shared_texts([headline, *notes, *(cell for row in table for cell in row)])
     headline, *notes = (shared.get(text, text) for text in (headline, *notes))
     table = [[shared.get(cell, cell) for cell in row] for row in table]
-    rows = [headings, ["---"] * len(headings), *([_escaped(cell) for cell in row] for row in table)] if table else []
+    head, *body = ([_escaped(cell) for cell in row] for row in (headings, *table))
+    rows = [head, ["---"] * len(head), *body] if table else []
     parts = [
         f"**{_escaped(headline)}**",
         "\n".join(f"| {' | '.join(row)} |" for row in rows),

@@ -1,8 +1,6 @@
 """The figures of a sensitivity and of a quantization, which for a tuning has its trials too."""
 
 import textwrap
-from collections.abc import Mapping
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -19,11 +17,6 @@ from lowerlens_widgets.shell import figures
 _MOST_LAYERS, _MOST_NOTES = 20, 4
 _ROW_INCHES, _LINE_INCHES, _SCATTER_INCHES = 0.2, 0.15, 3.2
 _NAME_LETTERS = 44
-# A letter's width and a line's height, as shares of a scatter's.
-_LETTER, _LINE = 1 / 140, 0.045
-# Where a label is tried, in lines above its point.
-_LIFTS = (0, -1, 1, -2, 2, -3, 3, 4, 5)
-_TEXT: dict[str, Any] = {"va": "center", "fontsize": 8, "color": figures.INK}
 
 
 def _name(module: str) -> str:
@@ -70,28 +63,6 @@ def _value_axis(axes: Axes, values: Any, unit: str, ends: tuple[str, str], has_z
     return heights
 
 
-def _name_points(axes: Axes, points: Any, names: Mapping[int, str]) -> None:
-    """As `scatter.js` does: each name takes the nearest place that is clear, and one that has none is left out."""
-    places = (axes.transScale + axes.transLimits).transform(points)
-    taken, leaders = [(x - _LETTER, x + _LETTER, y) for x, y in places], list[tuple[float, float, float]]()
-    for row, name in names.items():
-        (x, y), width = places[row], _LETTER * len(name)
-        for lift, side in product(_LIFTS, (1, -1)):
-            near, level = x + side * _LETTER * (4 if lift else 2), y + lift * _LINE
-            left, right = sorted([near, near + side * width])
-            covers = any(left < end and start < right and abs(level - at) < 0.9 * _LINE for start, end, at in taken)
-            crosses = any(
-                abs(near - at) < 3 * _LETTER and (y - start) * (level - end) < 0 for at, start, end in leaders
-            )
-            if not (covers or crosses) and left >= 0 and right <= 1 and _LINE / 2 < level < 1:
-                line = {"arrowstyle": "-", "color": figures.MUTED, "linewidth": 0.4, "relpos": (side < 0, 0.5)}
-                style = {"ha": "left" if side > 0 else "right", "textcoords": "axes fraction", **_TEXT}
-                axes.annotate(name, points[row], (near, level), arrowprops=line | {"patchA": None}, **style)
-                taken.append((left, right, level))
-                leaders.append((near, y, level))
-                break
-
-
 def plot_sensitivity(sensitivity: Sensitivity) -> Figure:
     modules = sensitivity.modules
     measure, colouring = data.measures_in(modules, data.GAIN_TITLES)[0], data.by_role(modules)
@@ -114,7 +85,7 @@ def plot_sensitivity(sensitivity: Sensitivity) -> Figure:
         axes.set_xlim(min(sizes.min(), 0) - reach / 30, max(sizes.max(), 0) + reach / 20)
     axes.set_xlabel(data.BYTES_TITLE, fontsize=8, color=figures.MUTED)
     labels, named = data.labels_of(modules), data.named_rows(modules, measure)
-    _name_points(axes, np.stack([sizes, heights], 1), {row: _name(labels[row]) for row in named})
+    figures.name_points(axes, np.stack([sizes, heights], 1), {row: _name(labels[row]) for row in named})
     figures.caption(axes, f"{data.GAIN_TITLES[measure]} if this layer alone stays in float")
     figures.add_legend(figure, {figures.tail(label, 30): fill for label, fill in colouring.legend.items()})
     return figure
@@ -146,7 +117,7 @@ def _draw_layers(axes: Axes, layers: pd.DataFrame) -> None:
         is_refused = pd.notna(layer["reason"])
         text = f"{format_bytes(before[line])} → " * pd.notna(layer["scheme"]) + format_bytes(after[line])
         text += f", not in {layer['asked_scheme']}" * is_refused
-        style: dict[str, Any] = _TEXT | {"color": figures.ALARM if is_refused else figures.MUTED}
+        style: dict[str, Any] = figures.TEXT | {"color": figures.ALARM if is_refused else figures.MUTED}
         axes.text(max(before[line], after[line]) + reach / 100, line, text, **style)
     axes.set_yticks(lines, list(map(_name, layers["module"])), color=figures.INK)
     axes.set(xlim=(0, 1.45 * reach), ylim=(max(len(layers), 3) - 0.4, -0.6))
@@ -165,7 +136,7 @@ def _draw_trials(axes: Axes, trials: pd.DataFrame) -> None:
         if trial["chosen"] and trial["kind"] == "search":
             is_late = 2 * point[0] > trials["file_bytes"].min() + trials["file_bytes"].max()
             side: dict[str, Any] = {"ha": "right" if is_late else "left", "textcoords": "offset points"}
-            axes.annotate(f"Chosen: {trial['label']}", point, (-9 if is_late else 9, 9), **side, **_TEXT)
+            axes.annotate(f"Chosen: {trial['label']}", point, (-9 if is_late else 9, 9), **side, **figures.TEXT)
     figures.bytes_axis(axes.xaxis, np.ptp(axes.get_xlim()))
     title = f"{data.TRIAL_TITLES[measure]} against the file's size"
     figures.caption(axes, f"{title}. Filled ones meet the floor, and diamonds are checks")

@@ -15,6 +15,7 @@ from pathlib import Path
 VIEWS = {
     "accuracy": "accuracy/js/view.js",
     "allocation": "memory/js/view.js",
+    "builds": "builds/js/view.js",
     "changes": "review/js/view.js",
     "explorer": "shell/js/explorer.js",
     "frames": "shell/js/frames.js",

@@ -16,6 +16,7 @@ from lowerlens.base.model import Model, recipe_of
 from lowerlens.base.recipe import Control
 from lowerlens.base.units import printable
 from lowerlens.comparisons.accuracy.result import Accuracy, compared_of
+from lowerlens.comparisons.builds.result import Comparison
 from lowerlens.comparisons.diff.comparison import Diff
 from lowerlens.comparisons.review.result import Review
 from lowerlens.formats.table import format_of
@@ -28,6 +29,7 @@ from lowerlens.models.rewrite import Rewrite, changes_graph, listing_of
 from lowerlens.models.schedule.model import Schedule, graph_of
 from lowerlens.models.timeline.model import Timeline, span_table
 from lowerlens_widgets.accuracy import data as accuracy
+from lowerlens_widgets.builds import data as builds
 from lowerlens_widgets.graph import data as graph
 from lowerlens_widgets.layers import data as layers
 from lowerlens_widgets.layout import data as layout
@@ -120,6 +122,7 @@ _SCENES: dict[type, Callable[[Any], Scene]] = {
     Schedule: graph.schedule_scene,
     Review: review.review_scene,
     Diff: review.diff_scene,
+    Comparison: builds.builds_scene,
     Accuracy: accuracy.accuracy_scene,
     Sensitivity: precision.sensitivity_scene,
 }

@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from io import BytesIO
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,11 @@ INK, MUTED, GREY, ALARM = "#1c2128", "#5f6b78", "#d9dee4", "#cc3311"
 WIDTH_INCHES = 10
 _LETTERS_ACROSS = 150
 _MOST_LABELS = 200
+# A letter's width and a line's height, as shares of a scatter's.
+_LETTER, _LINE = 1 / 140, 0.045
+# Where a label is tried, in lines above its point.
+_LIFTS = (0, -1, 1, -2, 2, -3, 3, 4, 5)
+TEXT: dict[str, Any] = {"va": "center", "fontsize": 8, "color": INK}
 
 
 class _NotebookFigure(Figure):
@@ -104,6 +110,28 @@ def draw_boxes(axes: Axes, corners: tuple[Any, Any, Any, Any], fills: Any, label
             color=INK,
             clip_on=True,
         )
+
+
+def name_points(axes: Axes, points: Any, names: Mapping[int, str]) -> None:
+    """As `scatter.js` does: each name takes the nearest place that is clear, and one that has none is left out."""
+    places = (axes.transScale + axes.transLimits).transform(points)
+    taken, leaders = [(x - _LETTER, x + _LETTER, y) for x, y in places], list[tuple[float, float, float]]()
+    for row, name in names.items():
+        (x, y), width = places[row], _LETTER * len(name)
+        for lift, side in product(_LIFTS, (1, -1)):
+            near, level = x + side * _LETTER * (4 if lift else 2), y + lift * _LINE
+            left, right = sorted([near, near + side * width])
+            covers = any(left < end and start < right and abs(level - at) < 0.9 * _LINE for start, end, at in taken)
+            crosses = any(
+                abs(near - at) < 3 * _LETTER and (y - start) * (level - end) < 0 for at, start, end in leaders
+            )
+            if not (covers or crosses) and left >= 0 and right <= 1 and _LINE / 2 < level < 1:
+                line = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.4, "relpos": (side < 0, 0.5)}
+                style = {"ha": "left" if side > 0 else "right", "textcoords": "axes fraction", **TEXT}
+                axes.annotate(name, points[row], (near, level), arrowprops=line | {"patchA": None}, **style)
+                taken.append((left, right, level))
+                leaders.append((near, y, level))
+                break
 
 
 def add_legend(figure: Figure, legend: Mapping[str, int]) -> None:

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from lowerlens.base.errors import about_file
 from lowerlens.base.frames import HasFrames
 from lowerlens.comparisons.accuracy.result import Accuracy
+from lowerlens.comparisons.builds.result import Comparison
 from lowerlens.comparisons.diff.comparison import Diff
 from lowerlens.comparisons.history.result import History
 from lowerlens.comparisons.review.result import Review
@@ -19,6 +20,7 @@ from lowerlens.models.rewrite import Rewrite, listing_of
 from lowerlens.models.schedule.model import Schedule
 from lowerlens.models.timeline.model import Timeline
 from lowerlens_widgets.accuracy import figure as accuracy
+from lowerlens_widgets.builds import figure as builds
 from lowerlens_widgets.graph import figure as graph
 from lowerlens_widgets.layers import figure as layers
 from lowerlens_widgets.layout import figure as layout
@@ -43,6 +45,7 @@ _PLOTS: dict[type, Callable[..., Figure]] = {
     Schedule: graph.plot_schedule,
     Review: review.plot_review,
     Diff: review.plot_diff,
+    Comparison: builds.plot_builds,
     Accuracy: accuracy.plot_accuracy,
     History: review.plot_history,
 }

@@ -9,6 +9,7 @@ from typing import Any
 
 import ipywidgets
 import pandas as pd
+import traitlets
 
 from lowerlens.base.artifact import Artifact, label_of
 from lowerlens.base.errors import LowerlensError, UsageError
@@ -16,9 +17,11 @@ from lowerlens.base.model import Model, artifact_of
 from lowerlens.base.private_paths import without_private_paths
 from lowerlens.base.units import listed, printable
 from lowerlens.comparisons.accuracy.result import Accuracy, compared_of
+from lowerlens.comparisons.builds.result import Comparison
 from lowerlens.models.layers.model import Layers
 from lowerlens.models.precision import Quantization, Sensitivity, program_of
 from lowerlens.models.rewrite import Rewrite, changes_graph
+from lowerlens_widgets.builds.data import pair_result
 from lowerlens_widgets.shell.catalog import (
     accuracy_tabs,
     graph_tabs,
@@ -282,7 +285,54 @@ def open_scene(tabs: LinkedViews) -> Scene | None:
     return None
 
 
+class BuildViews(ipywidgets.VBox):  # type: ignore[misc]
+    """The view of a comparison and, beneath it while two builds are selected, their review or diff."""
+
+    children: tuple[Any, ...]
+    selection = traitlets.Any([])
+
+    def __init__(self, comparison: Comparison) -> None:
+        self.subject, self.views = comparison, {"builds": View(scene_of(comparison))}
+        super().__init__([self.views["builds"]], layout={"width": "100%"})
+        self.add_class("ll-holder")
+        self.views["builds"].observe(self._open_pair, "selection")
+
+    @traitlets.validate("selection")
+    def _pass_down(self, proposal: Any) -> list[int]:
+        self.views["builds"].selection = proposal["value"]
+        return list(self.views["builds"].selection)
+
+    @property
+    def selected(self) -> pd.DataFrame:
+        return self.views["builds"].selected
+
+    def _open_pair(self, _change: object) -> None:
+        own, *stale = self.children
+        self.views, below = {"builds": own}, []
+        if len(own.selection) == 2:
+            try:
+                result = pair_result(self.subject, *own.selected["build"])
+                below = [self.views.setdefault(type(result).__name__.lower(), View(scene_of(result)))]
+            except LowerlensError as error:
+                below = [message_widget(str(error))]
+        self.children, self.selection = (own, *below), own.selection
+        for each in stale:
+            each.close()
+
+    def close(self) -> None:
+        close_children(self)
+        super().close()
+
+    def _ipython_display_(self) -> None:
+        display_with_image(self, shown_scene(self.views["builds"]))
+
+    def __repr__(self) -> str:
+        return repr(self.views["builds"])
+
+
 def view_of(subject: Artifact | Model) -> Any:
+    if isinstance(subject, Comparison):
+        return BuildViews(subject)
     if isinstance(subject, Artifact | Accuracy | Sensitivity | Quantization) or (
         isinstance(subject, Rewrite) and changes_graph(subject)
     ):

@@ -77,6 +77,17 @@ def compare(baseline: Floats, candidate: Floats, least_deviation: float = 0, mar
     return Comparison(np.exp(change), low, high, chance, error, total_freedom, margin)
 
 
+def mean_interval(times: Floats, least_deviation: float = 0) -> tuple[Floats, Floats]:
+    """The 95% interval of each column's mean, by Student's t on log times. One process has none."""
+    from scipy import special
+
+    if (count := len(times)) < 2:
+        return np.full(times.shape[1], np.nan), np.full(times.shape[1], np.nan)
+    deviation = np.maximum(np.log(times).std(axis=0, ddof=1), max(least_deviation, _LEAST_DEVIATION))
+    reach = np.exp(special.stdtrit(count - 1, 0.975) * deviation / np.sqrt(count))
+    return times.mean(axis=0) / reach, times.mean(axis=0) * reach
+
+
 def _prior(variance: Floats, freedom: int) -> tuple[float, float]:
     """The variance that ops have in common, and how far to trust it, by the moments of log variances.
 

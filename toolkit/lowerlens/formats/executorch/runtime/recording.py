@@ -21,7 +21,7 @@ from lowerlens.formats.executorch.runtime.calls import MethodCall, first_calls, 
 from lowerlens.formats.executorch.runtime.inputs import align_inputs
 from lowerlens.formats.executorch.runtime.outputs import random_methods, run_sessions
 from lowerlens.formats.executorch.runtime.peak import MeasuredPeak, measure_peak
-from lowerlens.formats.executorch.runtime.runners import Runner, choose_runner, unwinding_on_signals
+from lowerlens.formats.executorch.runtime.runners import Runner, choose_runner, runner_at_hand, unwinding_on_signals
 from lowerlens.formats.executorch.runtime.signatures import chosen_methods, shared_slots
 from lowerlens.formats.executorch.runtime.turns import Recorder, UnusableRunnerError
 from lowerlens.models.logged import Elements
@@ -42,6 +42,8 @@ class Plan(NamedTuple):
     runs: int
     threads: int
     timeout_s: float
+    # The methods that take inputs, and were given none.
+    seeded: list[str]
 
 
 class RecordedBuild(NamedTuple):
@@ -60,6 +62,10 @@ class RecordedBuild(NamedTuple):
             Trace(MemorySource(path.read_bytes(), f"<{self.build.side}, process {process}>"), self.build.program)
             for process, path in enumerate(self.traces, 1)
         ]
+
+
+def can_run(python: PathLike | None, command: str | Sequence[PathLike] | None) -> bool:
+    return runner_at_hand(python, command) is not None
 
 
 def plan_recording(
@@ -93,7 +99,8 @@ def plan_recording(
     firsts = {name: own[0].values for name, own in batches.items()}
     calls = plan_calls(builds, slots, firsts, int(runs), tokens, runner.takes_one_call) if runner.takes_inputs else []
     kept = first_calls(calls) + [call for own in batches.values() for call in own[1:]]
-    return Plan(runner, builds, methods, calls, kept, int(processes), int(runs), int(threads), timeout_s)
+    seeded = [name for name in methods if slots[name] and name not in batches]
+    return Plan(runner, builds, methods, calls, kept, int(processes), int(runs), int(threads), timeout_s, seeded)
 
 
 def run_builds(plan: Plan, folder: Path, with_peak: bool = False, *, with_outputs: bool = True) -> list[RecordedBuild]:

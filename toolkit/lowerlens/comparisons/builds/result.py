@@ -1,0 +1,215 @@
+"""The result of `compare`. Its frames are worked out on first use, from the builds that it holds."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from lowerlens.base.artifact import Artifact, capabilities_of
+from lowerlens.base.bridge import make_figure
+from lowerlens.base.columns import declared
+from lowerlens.base.errors import UsageError
+from lowerlens.base.findings import Finding, findings_frame
+from lowerlens.base.frames import columns_of, frame, frame_of, frame_of_rows, make_frame, stacked
+from lowerlens.base.units import counted, listed
+from lowerlens.comparisons.builds import ranking, wording
+from lowerlens.comparisons.builds.amounts import Amounts, amounts_of, layers_by_part
+from lowerlens.comparisons.builds.opening import Build
+from lowerlens.comparisons.builds.outputs import Outcome, outcomes_of
+from lowerlens.comparisons.builds.ranking import Flags, Measure, Ranking
+from lowerlens.comparisons.builds.timing import BuildTimes, Pair, PhaseTime, pairs_of, times_of
+from lowerlens.comparisons.reports import Report, ReportedResult
+from lowerlens.models.layers.model import Layers, folding_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TIME = "time_ns time_low_ns time_high_ns"
+_MARKS = "is_weights_partial is_ram_partial is_flops_partial is_bound"
+BUILDS = declared(
+    f"build file_bytes weight_bytes ram_bytes measured_peak_bytes flops {_TIME} sqnr_db is_pareto reason status "
+    f"processes {_MARKS}"
+)
+PHASES = columns_of(PhaseTime) | declared("ratio ratio_low ratio_high verdict")
+MODULES = declared(f"build phase module parent_module weight_bytes ram_bytes flops {_TIME} {_MARKS}")
+
+
+class Comparison(ReportedResult):
+    """What `compare` found.
+
+    Attributes:
+        artifacts: Each build's program by its name, as `diff` takes it. Without a program, it is the first trace.
+        traces: Each build's traces by its name, as `review` takes them.
+    """
+
+    _format = "lowerlens comparison", 1
+
+    def __init__(
+        self,
+        builds: Sequence[Build],
+        findings: Sequence[Finding],
+        methods: Sequence[str] | None,
+        setup: Mapping[str, Any],
+    ) -> None:
+        self.name = counted(len(builds), "build")
+        self.artifacts: Mapping[str, Artifact] = {each.name: each.artifact for each in builds}
+        self.traces: Mapping[str, Sequence[Artifact]] = {each.name: list(each.traces) for each in builds}
+        self._findings, self._methods, self._setup = findings, methods, setup
+        # The outputs can be large, and are let go.
+        self._outcomes: Sequence[Outcome] = outcomes_of(builds)
+        self._builds = [each._replace(outputs=None) for each in builds]
+
+    @frame
+    def builds(self) -> pd.DataFrame:
+        """One row per build, in the order given.
+
+        `flops` and `time_ns` are of one run of each method or phase. `sqnr_db` is that of the worst output against the
+        first build's. `reason` says why a build is not among those that no other beats.
+        """
+        names = self._figures["build"].tolist()
+        reasons = [wording.reason_of(row, names, each.status, self._ranking) for row, each in enumerate(self._outcomes)]
+        return make_frame(BUILDS, {**dict(self._figures), "is_pareto": self._ranking.is_best, "reason": reasons})
+
+    @frame
+    def phases(self) -> pd.DataFrame:
+        """One row per build and phase, with the time of a run, and its `ratio` and `verdict` against the first."""
+        times = frame_of(PhaseTime, (row for each in self._times.values() for row in each.rows))
+        against_first = self.pairs[self.pairs["baseline"] == self._builds[0].name]
+        return make_frame(PHASES, times.merge(against_first, "left", ["build", "phase"]))
+
+    @frame
+    def pairs(self) -> pd.DataFrame:
+        """The time of each build against each other as its `baseline`, in each phase, as their review judges it."""
+        return frame_of(Pair, pairs_of(list(self._times.values())))
+
+    @frame
+    def modules(self) -> pd.DataFrame:
+        """One row per build, phase and module, with all that it holds. Without traces, each method is a phase."""
+        return stacked(MODULES, (table for table, _ in self._module_tables))
+
+    @frame
+    def findings(self) -> pd.DataFrame:
+        """What failed, what was not measured, and what weakens a figure. `place` is the name of the build."""
+        found = list(self._findings)
+        for build, outcome, (_, said) in zip(self._builds, self._outcomes, self._amounts, strict=True):
+            timed = self._times[build.name].findings if build.traces else []
+            own = [*outcome.findings, *build.findings, *said, *timed]
+            found += (each._replace(place=build.name) for each in own)
+        return findings_frame(found)
+
+    @property
+    def headline(self) -> str:
+        return wording.headline_of(self.builds, self._ranking)
+
+    def plot(self, x: str | None = None, y: str | None = None, *, phase: str | None = None) -> "Figure":
+        """Draw the table, and the builds by two measures.
+
+        Args:
+            x: The column of `builds` that runs across. By default size.
+            y: The one that runs up. By default time, where there is any.
+            phase: The phase whose time is drawn. By default the first.
+
+        Returns:
+            A matplotlib figure.
+
+        Raises:
+            UsageError: No build has such a measure or phase.
+        """
+        shown = measures_of(self)
+        phases = [each.phase for each in shown if each.phase]
+        if phase is not None and phase not in phases:
+            raise UsageError(f"There is no phase {phase!r}. The builds have {listed(map(repr, phases)) or 'none'}.")
+        places: dict[str | None, int] = {}
+        for at, each in enumerate(shown):
+            if phase is None or each.column != "time_ns" or each.phase == phase:
+                places.setdefault(each.column, at)
+        for name in (each for each in (x, y) if each is not None and each not in places):
+            raise UsageError(f"No build has the measure {name!r}. They have {listed(map(repr, places), 7) or 'none'}.")
+        return make_figure(self, places.get(x), places.get(y or ("time_ns" if phase else None)))
+
+    def _facts(self) -> dict[str, Any]:
+        return {"ranked_by": list(dict.fromkeys(each.column for each in self._ranking.measures))}
+
+    def _report(self) -> Report:
+        return Report(*wording.table_of(self.builds, self.phases, measures_of(self)), comparison_notes(self), False)
+
+    @cached_property
+    def _layers(self) -> list[dict[str | None, Layers]]:
+        return [layers_by_part(each.artifact, self._methods) for each in self._builds]
+
+    @cached_property
+    def _amounts(self) -> list[tuple[Amounts, list[Finding]]]:
+        both = zip(self._builds, self._layers, strict=True)
+        return [amounts_of(build.artifact, layers, self._setup) for build, layers in both]
+
+    @cached_property
+    def _times(self) -> dict[str, BuildTimes]:
+        return times_of(self._builds)
+
+    @cached_property
+    def _figures(self) -> pd.DataFrame:
+        """`builds`, before they are ranked."""
+        rows = []
+        for build, outcome, (amounts, _) in zip(self._builds, self._outcomes, self._amounts, strict=True):
+            whole = self._times[build.name].whole if build.traces else (None, None, None, 0)
+            row = dict(zip([*_TIME.split(), "processes"], whole, strict=True)) | outcome._asdict() | amounts._asdict()
+            rows.append(row | {"build": build.name, "measured_peak_bytes": build.run and build.run.peak_bytes})
+        return frame_of_rows({name: dtype for name, dtype in BUILDS.items() if name != "is_pareto"}, rows)
+
+    @cached_property
+    def _measures(self) -> list[Measure]:
+        names = [each.name for each in self._builds]
+        is_sound = np.array([name in self._times and self._times[name].is_sound for name in names])
+        is_sound &= [all(one.severity != "error" for one in each.findings) for each in self._builds]
+        *amounts, sqnr = ranking.amount_measures(self._figures)
+        return [*amounts, *ranking.time_measures(names, self.phases, self.pairs, is_sound), sqnr]
+
+    @property
+    def _is_fit(self) -> Flags:
+        return np.array([each.status not in wording.FAILURES for each in self._outcomes])
+
+    @cached_property
+    def _ranking(self) -> Ranking:
+        return ranking.rank(ranking.deciding(self._measures, self._is_fit), self._is_fit)
+
+    @cached_property
+    def _module_tables(self) -> list[tuple[pd.DataFrame, Layers]]:
+        return [each for both in zip(self._builds, self._layers, strict=True) for each in self._modules_of(*both)]
+
+    def _modules_of(self, build: Build, parts: Mapping[str | None, Layers]) -> Iterator[tuple[pd.DataFrame, Layers]]:
+        if not build.traces:
+            yield from ((each.modules.assign(build=build.name, phase=part), each) for part, each in parts.items())
+            return
+        times = self._times[build.name]
+        for phase, own in times.own_names.items():
+            # A trace's layers have the FLOPs of the shapes that ran.
+            trace = build.traces[next(iter(times.phases[phase]))]
+            layers = trace.layers(own if own in capabilities_of(trace).phases else None)
+            table = layers.modules.drop(columns="time_ns").merge(times.by_module(phase), "left", "module")
+            yield table.assign(build=build.name, phase=phase), layers
+
+
+def measures_of(result: Comparison) -> list[Measure]:
+    """The columns of its table: those that any build has. Beside the size of a file, its weights say little."""
+    known = [each for each in result._measures if not np.isnan(each.values).all()]  # noqa: SLF001
+    has_sizes = result.builds["file_bytes"].notna().all()
+    return [each for each in known if not (each.column == "weight_bytes" and has_sizes)]
+
+
+def ranking_of(result: Comparison, measures: Sequence[Measure] | None = None) -> Ranking:
+    """By default, in the measures that decide `is_pareto`."""
+    return result._ranking if measures is None else ranking.rank(measures, result._is_fit)  # noqa: SLF001
+
+
+def comparison_notes(result: Comparison) -> list[str]:
+    return wording.notes_of(result.findings, list(result.artifacts))
+
+
+def folded_names(result: Comparison) -> dict[str, str]:
+    """For each module, the name that it shares with its equals. The first build that has it says which those are."""
+    names: dict[str, str] = {}
+    for table, layers in result._module_tables:  # noqa: SLF001
+        names |= {name: folding_of(layers).folded(name) for name in table["module"] if name not in names}
+    return names

@@ -1,0 +1,141 @@
+"""A comparison of builds in words: its headline, its table and the notes beneath."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from lowerlens.base.findings import Finding
+from lowerlens.base.frames import rows_of
+from lowerlens.base.units import format_bytes, format_db, format_flops, format_ns, listed
+from lowerlens.comparisons.builds.outputs import CRASHED, NOT_FINITE, NOT_RUN
+from lowerlens.comparisons.builds.ranking import Flags, Measure, Ranking
+from lowerlens.comparisons.builds.timing import PhaseTime
+
+FAILURES = {CRASHED: "crashed", NOT_FINITE: "returned NaN or infinity"}
+BEST = "none beats it"
+_FORMATS: dict[str, Callable[[float], str]] = {"flops": format_flops, "time_ns": format_ns, "sqnr_db": format_db}
+_SUPERLATIVES = {"file_bytes": "is the smallest", "weight_bytes": "has the least weights", "time_ns": "is the fastest"}
+_MOST_NAMES = 5
+
+
+class _Row(NamedTuple):
+    build: str
+    status: str
+    is_bound: bool
+    reason: str | None
+
+
+def joined(names: Iterable[str], word: str = "and") -> str:
+    *first, last = every = list(names)
+    if len(every) > _MOST_NAMES:
+        return listed(every, _MOST_NAMES - 1)
+    return f"{', '.join(first)} {word} {last}" if first else last
+
+
+def _named(names: Sequence[str], flags: Flags) -> list[str]:
+    return [name for name, is_on in zip(names, flags, strict=True) if is_on]
+
+
+def amount_text(measure: Measure, value: float) -> str:
+    return _FORMATS.get(measure.column, format_bytes)(value)
+
+
+def nouns_of(ranking: Ranking) -> str:
+    return joined(dict.fromkeys("time" if each.column == "time_ns" else each.noun for each in ranking.measures))
+
+
+def reason_of(row: int, names: Sequence[str], status: str, ranking: Ranking) -> str | None:
+    """Why a build is not among the best. It names only those of its betters that are."""
+    if status in FAILURES:
+        return FAILURES[status]
+    if not ranking.is_ranked[row]:
+        lacking = [each.noun for each in ranking.measures if not each.is_known[row]]
+        return f"not ranked: {joined(lacking)} unknown" if lacking else "not ranked"
+    betters = _named(names, ranking.beats[:, row] & ranking.is_best) or _named(names, ranking.beats[:, row])
+    return f"beaten by {joined(betters)}" if betters else None
+
+
+def _leaders(names: Sequence[str], ranking: Ranking) -> list[str]:
+    """A build leads only if it is surely ahead of every other."""
+    said, rows = [], np.flatnonzero(ranking.is_ranked)
+    for column, words in _SUPERLATIVES.items():
+        measures = [each for each in ranking.measures if each.column == column]
+        for row in rows.tolist() if measures else ():
+            if all(each.is_better[row, rows[rows != row]].all() for each in measures):
+                amount = f" ({amount_text(measures[0], measures[0].values[row])})" * (len(measures) == 1)
+                said.append(f"{names[row]} {words}{amount}")
+    return said
+
+
+def headline_of(builds: pd.DataFrame, ranking: Ranking) -> str:
+    names, status = builds["build"].tolist(), builds["status"]
+    sentences = ["Nothing was run, so time and SQNR are not known"] * bool((status == NOT_RUN).all())
+    sentences += (
+        f"{joined(builds['build'][status == key])} {words}" for key, words in FAILURES.items() if (status == key).any()
+    )
+    if unranked := _named(names, ~ranking.is_ranked & ~status.isin(list(FAILURES)).to_numpy()):
+        sentences.append(f"{joined(unranked)} cannot be ranked")
+    best, count = _named(names, ranking.is_best), int(ranking.is_ranked.sum())
+    if count == 1:
+        sentences.append(f"{best[0]} has no other build to be held against")
+    elif best:
+        lead = f"{'In' if count == len(names) else 'Of the rest, in'} {nouns_of(ranking)}"
+        if len(best) == count:
+            sentences.append(f"{lead}, no build beats another")
+        elif len(best) == 1:
+            sentences.append(f"{lead}, {best[0]} beats {'the other' if count == 2 else 'all the others'}")
+        else:
+            sentences.append(f"{lead}, no other beats {joined(best, 'or')}")
+        sentences += [joined(leaders)] if len(best) > 1 and (leaders := _leaders(names, ranking)) else []
+    return ". ".join(sentences)
+
+
+def cells_of(measure: Measure, builds: pd.DataFrame, phases: pd.DataFrame) -> list[str]:
+    """A figure that is not the whole one says so."""
+    times = {(each.build, each.phase): each for each in rows_of(phases, PhaseTime)}
+    cells = []
+    for row, (build, value) in enumerate(zip(rows_of(builds, _Row), measure.values, strict=True)):
+        text = "" if np.isnan(value) else amount_text(measure, value)
+        if text and measure.column == "time_ns":
+            text += _interval(times[build.build, measure.phase])
+        elif text and measure.column == "sqnr_db" and not row:
+            text = "reference"
+        elif text:
+            is_bound, is_whole = measure.column == "flops" and build.is_bound, measure.is_known[row]
+            text = f"{'up to ' * is_bound}{text}" if is_whole else f"at least {text}{' at its bounds' * is_bound}"
+        cells.append(text)
+    return cells
+
+
+def _interval(time: PhaseTime) -> str:
+    if time.time_low_ns is None or time.time_high_ns is None:
+        return ""
+    low, high = format_ns(time.time_low_ns), format_ns(time.time_high_ns)
+    return f" ({low.removesuffix(' ' + high.partition(' ')[2])} to {high})"
+
+
+def heading_of(measure: Measure) -> str:
+    return f"{measure.title} (95%)" if measure.column == "time_ns" else measure.title
+
+
+def table_of(
+    builds: pd.DataFrame, phases: pd.DataFrame, measures: Sequence[Measure]
+) -> tuple[list[str], list[list[str]]]:
+    columns = [builds["build"], *(cells_of(each, builds, phases) for each in measures), builds["reason"].fillna(BEST)]
+    return ["Build", *map(heading_of, measures), "Standing"], list(map(list, zip(*columns, strict=True)))
+
+
+def notes_of(findings: pd.DataFrame, names: Sequence[str]) -> list[str]:
+    """What is said of several builds is said once. A runner's output stays in `findings`, but for its last line."""
+    places: dict[str, list[str]] = {}
+    for each in rows_of(findings, Finding):
+        first, *output = each.message.split("\n")
+        places.setdefault(" ".join([first, *(line.lstrip(" |") for line in output[-1:])]), []).extend(
+            filter(None, [each.place])
+        )
+    return [
+        f"{listed(own)}: {message}" if own and (len(own) < len(names) or message.startswith("It")) else message
+        for message, own in places.items()
+    ]

@@ -1,0 +1,107 @@
+// The table of modules, with a column for each build. It shows one module and its children, or what a search finds.
+import { largest, matcher, range, rowsWhere } from "../../shell/js/columns.js";
+import { element } from "../../shell/js/dom.js";
+import { menu, toggle } from "../../shell/js/toolbar.js";
+import { counted } from "../../shell/js/units.js";
+import { axisOf } from "./measures.js";
+
+const ROOT = 0;
+
+const childrenOf = (parent, row) => rowsWhere(parent.length, (at) => parent[at] === row);
+
+/** A wrapper with one child says nothing, so going down passes through it. */
+export function descended(parent, row) {
+  const children = childrenOf(parent, row);
+  return children.length === 1 && childrenOf(parent, children[0]).length ? descended(parent, children[0]) : row;
+}
+
+export function ascended(parent, row) {
+  const above = parent[row];
+  if (above < 0) return row;
+  return descended(parent, above) === row && above !== ROOT ? ascended(parent, above) : above;
+}
+
+export function moduleTable(data, ui) {
+  let [phase, isFolded, query, open] = [data.phases[0], true, "", ROOT];
+  let [measure] = phase?.measures ?? [];
+  const tree = () => phase.trees[isFolded ? 0 : 1];
+  const isMatch = () => matcher(query, [tree().module]);
+  const hasChildren = (row) => tree().parent.includes(row);
+
+  function nameOf(row) {
+    const name = tree().module.at(row) || "whole model";
+    if (row === open && !isMatch()) return row === ROOT ? name : `${name} (click to go up)`;
+    return hasChildren(row) ? `${name} ›` : name;
+  }
+
+  function buildColumn(build) {
+    const { module, values, isPartial, isBound } = tree();
+    const own = (column) => column?.subarray(build * module.length, (build + 1) * module.length);
+    const [amounts, partial, bound] = [values, isPartial, isBound].map((each) => own(each[measure.column]));
+    const mark = (row) => (partial?.[row] ? "≥ " : bound?.[row] ? "≤ " : "");
+    const { format } = axisOf(measure.column);
+    const most = () =>
+      largest(
+        range(data.build.length).map((at) => values[measure.column][at * module.length + open] || 0),
+        1,
+      );
+    return {
+      title: data.build.at(build),
+      value: (row) => amounts[row],
+      format: (amount, row) => (Number.isNaN(amount) ? "" : mark(row) + format(amount)),
+      bar: (row) => Math.min((amounts[row] || 0) / most(), 1),
+      width: "minmax(76px, 104px)",
+    };
+  }
+
+  const columns = () => [
+    { title: "Module", value: nameOf, isPath: true, width: "minmax(150px, 2fr)" },
+    ...range(data.build.length).map(buildColumn),
+  ];
+  const changing = (change) => (value) => {
+    change(value);
+    table.columns = columns();
+    ui.refresh();
+  };
+  const choosePhase = changing((at) => {
+    [phase, open] = [data.phases[at], ROOT];
+    measure = phase.measures.find(({ column }) => column === measure.column) ?? phase.measures[0];
+  });
+  const chooseMeasure = changing((at) => (measure = phase.measures[at]));
+  const fold = changing((on) => ([isFolded, open] = [on, ROOT]));
+
+  function caption(rows) {
+    const [titles, phases] = [phase.measures.map(({ title }) => title), data.phases.map((each) => each.phase || "run")];
+    const [folded, plain] = phase.trees;
+    return element(
+      "div.ll-toolbar.ll-by-module",
+      {},
+      menu("By module", titles, phase.measures.indexOf(measure), chooseMeasure),
+      phases.length > 1 && menu("in", phases, data.phases.indexOf(phase), choosePhase),
+      folded.module.length < plain.module.length && toggle("Add up equal layers", isFolded, fold),
+      isMatch() && element("span", {}, `${counted(rows.length, "module")} found`),
+      plain.module.length < 2 && element("span", {}, "The files name no modules."),
+    );
+  }
+
+  const table = {
+    mostRows: 9,
+    sortBy: 1,
+    columns: phase ? columns() : [],
+    rows() {
+      if (!phase) return [];
+      const { parent } = tree();
+      const found = isMatch();
+      return found ? rowsWhere(parent.length, found) : [open, ...childrenOf(parent, descended(parent, open))];
+    },
+    caption: (rows) => (phase ? caption(rows) : "The files tell nothing by module."),
+    isChosen: () => false,
+    choose(row, event) {
+      // The arrow keys only move the focus.
+      if (isMatch() || !hasChildren(row) || (event.key && !["Enter", " "].includes(event.key))) return;
+      open = row === open ? ascended(tree().parent, row) : descended(tree().parent, row);
+      ui.refresh();
+    },
+  };
+  return { table, search: (text) => (query = text), reset: () => (open = ROOT) };
+}
