@@ -173,13 +173,13 @@ class Sensitivity(Model):
         lead = f"With {self.scheme} the outputs {state} over {batches}"
         if top.metric_gain is not None:
             lead += f", and the metric is {self.metric:.4g}"
-            gain = f"{top.metric_gain:.2g} of it" if top.metric_gain > 0 else None
+            gain = f"{top.metric_gain:.2g} in the metric" if top.metric_gain > 0 else None
+        elif top.gain_db == math.inf:
+            gain = "exact outputs" if top.sqnr_db == math.inf else "finite outputs"
         else:
             gain = format_db(top.gain_db) if (top.gain_db or 0) >= _LEAST_GAIN_DB else None
         if gain is None:
             return f"{lead}. No single layer gains much by staying in float"
-        if math.isinf(top.gain_db or 0):
-            gain = "all of it" if top.sqnr_db == math.inf else "finite outputs"
         cost = format_bytes(top.extra_bytes)
         return f"{lead}. Leaving {top.module or 'the root'} in float gains the most: {gain} for {cost}"
 

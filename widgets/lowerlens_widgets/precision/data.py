@@ -1,7 +1,6 @@
 """The scenes of a sensitivity, a quantization and a tuning's trials, and what they share with the figures."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from lowerlens.base.artifact import model_of, origin_of
 from lowerlens.base.recipe import Recipe
 from lowerlens.base.units import counted, format_bytes, format_db, printable
 from lowerlens.models.layers.model import Layers, module_uses
+from lowerlens.models.layers.patterns import matches
 from lowerlens.models.place import PLACE, USES
 from lowerlens.models.precision import (
     SCHEMES,
@@ -88,8 +88,7 @@ def _keeps(sensitivity: Sensitivity) -> list[dict[str, list[str]]]:
     everything = [name for own in members for name in own]
 
     def taken(patterns: Sequence[str]) -> list[str]:
-        """A pattern takes all that lies in a module, and the root's name is empty."""
-        return [name for name in everything if any(not it or fnmatchcase(f"{name}.", f"{it}.*") for it in patterns)]
+        return [name for name in everything if any(matches(pattern, name) for pattern in patterns)]
 
     keeps = []
     for label, own in zip(sensitivity.modules["module"], members, strict=True):

@@ -52,7 +52,7 @@ def _rewritable(artifact: Artifact) -> tuple[Artifact, tuple[RewriteAction, ...]
 def rewrites_of(artifact: Artifact, view: str | None = None, findings: Iterable[str] = ()) -> dict[str, str]:
     """Each rewrite's label by its name. For a view, only those that belong to it or that one of its findings names."""
     said, (_, rewrites) = " ".join(findings), _rewritable(artifact)
-    return {each.key: each.label for each in rewrites if view in (None, each.view) or each.key in said}
+    return {each.key: each.label for each in rewrites if view in (None, each.view) or f".{each.key}" in said}
 
 
 def run_rewrite(artifact: Artifact, name: str) -> Rewrite[Any]:

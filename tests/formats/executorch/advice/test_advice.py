@@ -66,6 +66,9 @@ def test_a_float_embedding_is_named_only_in_a_quantized_model():
     ]
     assert [len(each) for each in found] == [0, 1]
     assert "bert.embeddings.word_embeddings" in found[1]["message"].item()
+    assert "ll.pte.quantize(program) quantizes them" in found[1]["message"].item()
+    cured = ll.pte.quantize(sample("bert_int8.pte", etrecord="bert_int8.etrecord")).after
+    assert "float_in_quantized" not in set(cured.findings["code"])
 
 
 @pytest.mark.parametrize(

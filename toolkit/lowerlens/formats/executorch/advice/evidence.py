@@ -86,13 +86,13 @@ class AdviceEvidence:
     def _try_rewrite(self, module: str, function: str, *arguments: object) -> Any:
         """A rewrite is offered only after a trial. It is imported late, since a program imports its advice."""
         program = import_module("lowerlens.formats.executorch.pte.program").Program(self.program)
-        trial = getattr(import_module(f"lowerlens.formats.executorch.optimizer.{module}"), function)
+        trial = getattr(import_module(f"lowerlens.formats.executorch.{module}"), function)
         with collector_paused():
             return trial(program, *arguments)
 
     @cached_property
     def _edited(self) -> Any:
-        return self._try_rewrite("pipeline", "foreseen", self.mapped.tasks.method.name)
+        return self._try_rewrite("optimizer.pipeline", "foreseen", self.mapped.tasks.method.name)
 
     @property
     def can_optimize(self) -> bool:
@@ -105,8 +105,16 @@ class AdviceEvidence:
         edited = self._edited or {} if places else {}
         return any(not places.isdisjoint(edited.get(name, ())) for name in passes or edited)
 
+    @cached_property
+    def _quantizable(self) -> Any:
+        return self._try_rewrite("quantizer.layers", "quantizable_places", self.mapped.tasks.method.name)
+
+    def would_quantize(self, positions: Collection[int]) -> int:
+        """How many of some tasks `quantize` can take."""
+        return sum((self.tasks[each].instruction, self.tasks[each].node) in self._quantizable for each in positions)
+
     def can_limit_context(self, tokens: int) -> bool:
-        return bool(self._try_rewrite("context_length", "can_shorten", tokens))
+        return bool(self._try_rewrite("optimizer.context_length", "can_shorten", tokens))
 
     @cached_property
     def _arguments(self) -> dict[int, tuple[int, ...]]:

@@ -51,6 +51,9 @@ def float_layer_advice(evidence: AdviceEvidence) -> Iterator[Finding]:
         share, time, where = evidence.weight_share(size), evidence.share(positions), evidence.where(positions)
         also = f", and {time.text}" if evidence.measured and time.fraction >= 0.01 else ""
         dtypes = listed(sorted({matrices[each].shape.dtype for each in positions}))
+        if count := evidence.would_quantize(positions):
+            which = f"{count:,} of them" if count < len(positions) else "it" if count == 1 else "them"
+            change += f" ll.pte.quantize(program) quantizes {which} from the file alone."
         message = (
             f"{share.text}{also} {'go' if also else 'goes'} to {counted(len(positions), noun)} left in {dtypes} in a "
             f"model that is otherwise quantized, {where.text}. {change}"

@@ -18,13 +18,13 @@ from lowerlens.base.units import counted, format_bytes, format_tensor, listed
 from lowerlens.formats.executorch.delegates.xnnpack import XNNPACK
 from lowerlens.formats.executorch.delegates.xnnpack_schema import MOST_EXTERNALS
 from lowerlens.formats.executorch.layers.attribution import is_block
-from lowerlens.formats.executorch.layers.patterns import matching
 from lowerlens.formats.executorch.optimizer.editing import Editor
 from lowerlens.formats.executorch.optimizer.graph import NO_HANDLE, Call, Edit, MethodGraph, Node, Value, flat, view
 from lowerlens.formats.executorch.optimizer.inner_bounds import inner_bounds
 from lowerlens.formats.executorch.optimizer.report import edited
 from lowerlens.formats.executorch.pte.program import Program, contents_of, model_map_of
 from lowerlens.formats.executorch.runtime.builds import open_program
+from lowerlens.models.layers.patterns import matching
 from lowerlens.models.rewrite import Rewrite
 
 # What a call can give. A dynamically quantized value has scales that no tensor could carry.

@@ -7,13 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
+from lowerlens.base.errors import LowerlensError
 from lowerlens.formats.executorch.delegates.table import backend_of
 from lowerlens.formats.executorch.delegates.xnnpack import XNNPACK
 from lowerlens.formats.executorch.layers.attribution import is_block, used_weights
 from lowerlens.formats.executorch.layers.tasks import Task, TaskWeight
 from lowerlens.formats.executorch.optimizer.editing import Editor
 from lowerlens.formats.executorch.optimizer.graph import Node, Value
-from lowerlens.formats.executorch.pte.program import contents_of, model_map_of
+from lowerlens.formats.executorch.pte.program import Program, contents_of, model_map_of
 from lowerlens.formats.executorch.quantizer.rounding import GROUP, Floats
 from lowerlens.models.place import Place
 from lowerlens.models.precision import CONVOLUTION, EMBEDDING, LINEAR
@@ -106,6 +107,15 @@ def find_layers(editor: Editor) -> list[Layer]:
                 layer.index_dtype = nodes[place].inputs[1].dtype if kind == EMBEDDING else None
     _share_equal_weights([each for each in layers if each.weights])
     return layers
+
+
+def quantizable_places(program: Program, method: str) -> set[tuple[int | None, int | None]]:
+    """The instruction and node of each layer of a method that can take some scheme."""
+    try:
+        layers = find_layers(Editor(program, [method]))
+    except LowerlensError:
+        return set()
+    return {each.place[1:] for each in layers if each.weights}
 
 
 def _kind(task: Task) -> str | None:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 from lowerlens.base.arguments import as_names, check_type
 from lowerlens.base.errors import UsageError
 from lowerlens.base.units import listed
-from lowerlens.formats.executorch.layers.patterns import matching
 from lowerlens.formats.executorch.quantizer.layers import Layer, Weights, refusal
+from lowerlens.models.layers.patterns import matching
 from lowerlens.models.precision import EMBEDDING, check_scheme
 
 # What a layer gets if it cannot take a scheme. That is never a coarser one.
