@@ -32,7 +32,7 @@ class Case(NamedTuple):
 
 def cases(pretrained, others):
     yield Case(ll.sample("bert.pte"), 3.5)
-    yield Case(CORPUS / "models/native_llama_permutes.pte", clean=ll.sample("llama.pte"))
+    yield Case(CORPUS / "models/native_llama_permutes.pte", clean=CORPUS / "models/native_llama_8da4w.pte")
     yield Case(ll.sample("transformer_portable.pte"), 8, exact=False)
     yield from (Case(ll.sample(name)) for name in ("llama.pte", "bert_eager.pte", "mobilenet_xnnpack.pte"))
     if pretrained:
