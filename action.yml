@@ -34,6 +34,20 @@ inputs:
     description: How much its planned memory may grow.
   footprint-budget:
     description: How much its estimated RAM may grow.
+  min-sqnr:
+    description: The least ratio of signal to noise, in dB, for any output against the baseline's. A new NaN always fails.
+  max-size:
+    description: A ceiling on the candidate's size, such as 50MB.
+  max-ram:
+    description: A ceiling on its estimated RAM, such as 512MiB.
+  max-time:
+    description: A ceiling on the time of a run, such as 20ms. For single phases, a line like decode=20ms for each.
+  loader:
+    description: For max-ram, how the app loads it. By default from a file, which needs the most.
+  weight-cache:
+    description: With `true`, max-ram counts on XNNPACK's weight cache.
+  shared-arenas:
+    description: With `true`, max-ram counts on the methods sharing their arenas.
   ns-per-tick:
     description: The length of a tick of the traces' clock.
   allow-inconclusive:
@@ -54,10 +68,10 @@ inputs:
 
 outputs:
   status:
-    description: 0 if the review passed, 1 if it failed, 2 for an error or for evidence that cannot be judged, 70 for a crash.
+    description: 0 if the review and the ceilings passed, 1 if one failed, 2 for an error or for evidence that cannot be judged, 70 for a crash.
     value: ${{ steps.review.outputs.status }}
   folder:
-    description: Holds baseline/, candidate/, review.html, review.md and review.json.
+    description: Holds baseline/, candidate/, review.html, review.md and review.json, and with a ceiling the same of check.
     value: ${{ steps.review.outputs.folder }}
 
 # Inputs reach the scripts as variables. Pasted into a script's text, they would be run as shell code.
@@ -101,6 +115,13 @@ runs:
         LL_SIZE_BUDGET: ${{ inputs.size-budget }}
         LL_MEMORY_BUDGET: ${{ inputs.memory-budget }}
         LL_FOOTPRINT_BUDGET: ${{ inputs.footprint-budget }}
+        LL_MIN_SQNR: ${{ inputs.min-sqnr }}
+        LL_MAX_SIZE: ${{ inputs.max-size }}
+        LL_MAX_RAM: ${{ inputs.max-ram }}
+        LL_MAX_TIME: ${{ inputs.max-time }}
+        LL_LOADER: ${{ inputs.loader }}
+        LL_WEIGHT_CACHE: ${{ inputs.weight-cache }}
+        LL_SHARED_ARENAS: ${{ inputs.shared-arenas }}
         LL_NS_PER_TICK: ${{ inputs.ns-per-tick }}
         LL_ALLOW_INCONCLUSIVE: ${{ inputs.allow-inconclusive }}
         LL_LIMIT_DECOMPRESSED_BYTES: ${{ inputs.limit-decompressed-bytes }}
@@ -112,6 +133,7 @@ runs:
         trap 'echo status=2 >>"$GITHUB_OUTPUT" || true; exit 2' ERR
         folder=$(mktemp -d "$RUNNER_TEMP/lowerlens-XXXXXX")
         add() { [ -z "$2" ] || options+=("--$1=$2"); }
+        add_flag() { [[ ! $2 =~ ^(true|True|TRUE)$ ]] || options+=("--$1"); }
 
         add_limits() {
           add limit-decompressed-bytes "$LL_LIMIT_DECOMPRESSED_BYTES"
@@ -143,10 +165,38 @@ runs:
           add size-budget "$LL_SIZE_BUDGET"
           add memory-budget "$LL_MEMORY_BUDGET"
           add footprint-budget "$LL_FOOTPRINT_BUDGET"
+          add min-sqnr "$LL_MIN_SQNR"
           add ns-per-tick "$LL_NS_PER_TICK"
           add_limits
-          [[ ! $LL_ALLOW_INCONCLUSIVE =~ ^(true|True|TRUE)$ ]] || options+=(--allow-inconclusive)
+          add_flag allow-inconclusive "$LL_ALLOW_INCONCLUSIVE"
           "$LOWERLENS" review "${options[@]}" "$folder/baseline" "$folder/candidate"
+        }
+
+        check() {
+          [ -n "$LL_MAX_SIZE$LL_MAX_RAM$LL_MAX_TIME" ] || return 0
+          options=(--html "$folder/check.html" --markdown "$folder/check.md" --json "$folder/check.json")
+          add max-size "$LL_MAX_SIZE"
+          add max-ram "$LL_MAX_RAM"
+          while read -r ceiling; do add max-time "$ceiling"; done <<<"$LL_MAX_TIME"
+          add loader "$LL_LOADER"
+          add_flag weight-cache "$LL_WEIGHT_CACHE"
+          add_flag shared-arenas "$LL_SHARED_ARENAS"
+          add ns-per-tick "$LL_NS_PER_TICK"
+          add_limits
+          "$LOWERLENS" check "${options[@]}" "$folder/candidate"
+        }
+
+        # Both run, and a sure failure of either counts before a doubt of the other.
+        judge() {
+          local gate own worst=0
+          for gate in review check; do
+            own=0
+            $gate || own=$?
+            # A gate that fails the candidate has written its report. Any other 1 is a failure to start.
+            [ "$own" != 1 ] || [ -f "$folder/$gate.md" ] || own=70
+            [ "$own" = 0 ] || [ "$worst" = 1 ] || worst=$own
+          done
+          return "$worst"
         }
 
         # Done in the shell, since the message may be that lowerlens cannot start.
@@ -165,18 +215,23 @@ runs:
         if [ -z "$LOWERLENS" ]; then
           status=2 errors="lowerlens could not be installed. The log of that step says why."
         else
-          { errors=$({ record && review; } 2>&1 >&3) || status=$?; } 3>&1
+          { errors=$({ record && judge; } 2>&1 >&3) || status=$?; } 3>&1
         fi
-        # A review that finds a regression has written its report. Any other 1 is a failure to start.
-        [ "$status" != 1 ] || [ -f "$folder/review.md" ] || status=70
+        # A recording never gives 1 but when it fails to start.
+        [ "$status" != 1 ] || [ -f "$folder/review.md" ] || [ -f "$folder/check.md" ] || status=70
         [ -z "$errors" ] || printf '%s\n' "$errors" >&2 || true
 
-        summary() {
-          if [ -f "$folder/review.md" ]; then
-            cat "$folder/review.md"
+        report() {
+          if [ -f "$folder/$1.md" ]; then
+            cat "$folder/$1.md"
           else
-            printf '### lowerlens gave no review\n\n' && without_folders "$errors" | sed 's/^/    /'
+            printf '### lowerlens gave no %s\n\n' "$1" && without_folders "$errors" | sed 's/^/    /'
           fi
+        }
+
+        summary() {
+          report review || return
+          [ -z "$LL_MAX_SIZE$LL_MAX_RAM$LL_MAX_TIME" ] || [ ! -d "$folder/candidate" ] || { echo && report check; }
         }
 
         summary >>"$GITHUB_STEP_SUMMARY" || [ "$status" != 0 ] || status=2
@@ -186,7 +241,10 @@ runs:
       uses: actions/upload-artifact@v4
       with:
         name: ${{ inputs.artifact }}
-        path: ${{ steps.review.outputs.folder }}/review.*
+        # Never the recording, whose outputs can tell of the inputs.
+        path: |
+          ${{ steps.review.outputs.folder }}/review.*
+          ${{ steps.review.outputs.folder }}/check.*
         if-no-files-found: ignore
 
     - name: Fail unless the review passed

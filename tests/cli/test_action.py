@@ -40,7 +40,8 @@ def run_action(folder, variables=None, **inputs):
     for step in ACTION["runs"]["steps"]:
         assert "if" not in step
         if "uses" in step:
-            kept += [Path(each).name for each in glob.glob(filled(step["with"]["path"]))]  # noqa: PTH207
+            patterns = filled(step["with"]["path"]).splitlines()
+            kept += [Path(each).name for pattern in patterns for each in glob.glob(pattern)]  # noqa: PTH207
             continue
         output.write_text("")
         environment = job | {name: filled(value) for name, value in step["env"].items()}
@@ -77,6 +78,21 @@ def test_a_failed_recording_fails_the_job_with_its_reason_in_the_summary(tmp_pat
 @pytest.mark.parametrize(("allowed", "status"), [("", 2), ("ture", 2), ("true", 0)])
 def test_only_true_lets_an_inconclusive_review_pass(tmp_path, allowed, status):
     assert run_action(tmp_path, **SIDES, command=REPLAY, processes="1", **{"allow-inconclusive": allowed})[0] == status
+
+
+@pytest.mark.parametrize(
+    ("limits", "status", "said"),
+    [
+        ({"max-ram": "1GB", "max-time": "1s\nforward=2s\n", "loader": "mmap"}, 0, "within 2s"),
+        ({"max-size": "1kB", "min-sqnr": "30"}, 1, "(?s)their floor cannot be held.*Failed: the size is .* over 1kB"),
+    ],
+)
+def test_the_ceilings_and_the_floor_gate_the_job_too(tmp_path, limits, status, said):
+    found, summary, kept = run_action(
+        tmp_path, **SIDES, command=REPLAY, processes="3", **limits, **{"time-budget": "500%"}
+    )
+    assert (found, len(kept)) == (status, 6)
+    assert re.search(said, summary)
 
 
 def test_a_limit_reaches_the_commands(tmp_path):

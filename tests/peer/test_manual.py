@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import lowerlens as ll
-from common import ROOT, blocks
+from common import ROOT, blocks, read_json
 from executorch_peer import BORROW_PACKAGES, PEER, needs_peer
 from tpu_report import TPU_REPORT
 
@@ -69,9 +69,10 @@ def test_no_page_has_such_an_example_that_is_not_run_here():
     assert {name: count for name, count in counts.items() if count} == {
         "files.md": 2,
         "accuracy.md": 2,
+        "checking.md": 1,
         "jax.md": 3,
         "quantizing.md": 3,  # In test_quantizer.py.
-        "recording.md": 3,
+        "recording.md": 4,
     }
 
 
@@ -115,6 +116,25 @@ def test_two_builds_are_recorded_and_reviewed(tmp_path):
         f"{record} --processes 1\n{review} --allow-inconclusive --json review.json", tmp_path, HOME=str(tmp_path)
     )
     assert ll.Review.from_json(tmp_path / "review.json").verdict == "inconclusive"
+
+
+@needs_peer
+def test_a_program_is_profiled_and_checked(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, copies in (("bert.pte", ["model.pte", "old.pte"]), ("bert_eager.pte", ["new.pte"])):
+        for copy in copies:
+            shutil.copy(ll.sample(name), copy)
+    [example], names = blocks("docs/recording.md", "py"), {"ll": ll, "PEER": PEER}
+    exec(example.replace('"model.pte")', '"model.pte", python=PEER)'), names)
+    assert ll.load("model.etdp").runs["executes"].sum() == 30
+    if sys.platform == "linux":
+        assert 0 < names["trace"].measured_peak_bytes < 10 * names["trace"].estimated_ram.peak_bytes
+    (tmp_path / "venvs").mkdir()
+    (tmp_path / "venvs/executorch").symlink_to(Path(PEER).parent.parent)
+    # One process cannot show a time, so the outcome does not depend on the machine.
+    [command] = blocks("docs/checking.md", "console")
+    run_commands(f"{command.strip()} --processes 1 --json check.json || [ $? = 2 ]", tmp_path, HOME=str(tmp_path))
+    assert [each["outcome"] for each in read_json(tmp_path / "check.json")["limits"]] == ["unknown", "passed"]
 
 
 @pytest.mark.parametrize("example", [0, 1], ids=["runner", "phone"])

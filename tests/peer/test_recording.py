@@ -26,6 +26,7 @@ def test_a_language_model_runs_with_its_quantized_and_custom_kernels(tmp_path):
     for trace in recorded(program, program, tmp_path, runs=9):
         assert trace.runs["executes"].sum() == 9
         assert trace.phases["phase"].tolist() == ["prefill", "decode"]
+        assert "phases_inferred" not in set(trace.findings["code"])
         assert {"llama", "quantized_decomposed"} <= {op.partition("::")[0] for op in trace.ops["op"]}
 
 
@@ -39,7 +40,9 @@ def test_values_are_recorded_on_equal_inputs_and_show_what_quantizing_did(tmp_pa
     accuracy = ll.accuracy(tmp_path / "baseline_values", tmp_path / "candidate_values", min_sqnr_db=30)
     assert accuracy.passed
     assert "first go wrong in bert.encoder.layer.0.attention.self." in accuracy.headline
-    assert "logged_intermediates" not in set(ll.review(*folders).findings["code"])
+    assert "logged_intermediates" not in set((review := ll.review(*folders)).findings["code"])
+    assert review.outputs["sqnr_db"].tolist() == pytest.approx(accuracy.outputs["sqnr_db"].tolist(), abs=0.1)
+    assert review.headline.startswith("Outputs changed")
 
 
 def test_every_method_is_timed_and_logged_under_its_name_with_inputs_by_key(tmp_path):

@@ -39,6 +39,7 @@ def frame_owners():
     ]
     models += [ll.review(*sides), ll.diff(program, program), ll.History(ll.collect([], tempfile.mkdtemp()).name)]
     models.append(ll.compare(sides))
+    models.append(ll.check(program, max_size="1MB"))
     models.append(ll.accuracy(ll.sample("sound"), ll.sample("faulty")))
     models += [ll.pte.quantize(ll.sample("bert.pte")), example_tuning(), example_sensitivity()]
     rewrites = {

@@ -30,11 +30,14 @@ if TYPE_CHECKING:
     from lowerlens.comparisons.accuracy.result import Accuracy
     from lowerlens.comparisons.builds.comparison import compare
     from lowerlens.comparisons.builds.result import Comparison
+    from lowerlens.comparisons.check.checking import check
+    from lowerlens.comparisons.check.result import Check
     from lowerlens.comparisons.diff.comparison import Diff, diff
     from lowerlens.comparisons.history.collection import collect
     from lowerlens.comparisons.history.result import History
     from lowerlens.comparisons.review.comparison import review
     from lowerlens.comparisons.review.result import Review
+    from lowerlens.formats.executorch.runtime.profiling import profile
     from lowerlens.formats.executorch.runtime.record import record
     from lowerlens.formats.loader import load
     from lowerlens.models.layers.model import Layers
@@ -52,6 +55,7 @@ __all__ = [
     "ArgumentTypeError",
     "Artifact",
     "ByteLayout",
+    "Check",
     "Comparison",
     "Diff",
     "FileError",
@@ -72,6 +76,7 @@ __all__ = [
     "Timeline",
     "UsageError",
     "accuracy",
+    "check",
     "ckernel",
     "collect",
     "compare",
@@ -82,6 +87,7 @@ __all__ = [
     "limits",
     "load",
     "migraphx",
+    "profile",
     "pte",
     "record",
     "review",
@@ -106,6 +112,9 @@ _HOMES = {
     "History": "comparisons.history.result",
     "review": "comparisons.review.comparison",
     "Review": "comparisons.review.result",
+    "check": "comparisons.check.checking",
+    "Check": "comparisons.check.result",
+    "profile": "formats.executorch.runtime.profiling",
     "record": "formats.executorch.runtime.record",
     "load": "formats.loader",
     "Layers": "models.layers.model",

@@ -3,5 +3,6 @@
 from lowerlens.formats.executorch.etdump.trace import Trace
 from lowerlens.formats.executorch.etdump.writer import Writer
 from lowerlens.formats.executorch.etrecord.record import Record
+from lowerlens.formats.executorch.runtime.profiling import ProfiledTrace
 
-__all__ = ["Record", "Trace", "Writer"]
+__all__ = ["ProfiledTrace", "Record", "Trace", "Writer"]

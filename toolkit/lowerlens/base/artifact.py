@@ -60,6 +60,8 @@ class Capabilities:
     phases: Sequence[str] = ()
     # The bytes that it needs from other files, which count as its size; None if they are not known.
     outside_bytes: Callable[[], int | None] = int
+    # The whole size of those files, with their headers and padding; None unless it was loaded with all of them.
+    data_file_bytes: Callable[[], int | None] = int
     # What `accuracy` compares.
     logged: Callable[[], LoggedTrace] | None = None
     # For a trace, the program that it was loaded with. Its views offer that one's rewrites.

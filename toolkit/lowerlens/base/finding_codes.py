@@ -220,6 +220,11 @@ SECTIONS: dict[str, dict[str, Code]] = {
         "disturbed_process": Code(_WARNING, _NONE, "A process was slow throughout, and was left out."),
         "processes_disagree": Code(_WARNING, _NONE, "Half of a side's processes were far slower than the rest."),
         "stalled_runs": Code(_WARNING, _NONE, "A few runs of one process took far longer, and were left out."),
+        "outputs_not_compared": Code(
+            ("warning", "error"), _NONE, "Some recorded outputs were not compared. With a floor, that is an error."
+        ),
+        "limit_unproven": Code(_ERROR, _ALL, "A figure is a lower bound, or too noisy, to show that a ceiling holds."),
+        "ram_near_ceiling": Code(_WARNING, _NONE, "The estimate of RAM is under its ceiling by less than its error."),
         "few_runs": Code(_NOTE, _NONE, "A trace has fewer than two warm runs."),
         "passed_over": Code(_NOTE, _NONE, "Files among the traces are no traces, and were passed over."),
     },

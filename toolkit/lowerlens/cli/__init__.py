@@ -22,6 +22,7 @@ from lowerlens.cli import (
     compare_commands,
     file_commands,
     lab_command,
+    profile_command,
     program_commands,
     quantize_commands,
 )
@@ -106,8 +107,10 @@ for _command in (
     program_commands.rewrite,
     compare_commands.compare,
     compare_commands.diff,
+    profile_command.profile,
     program_commands.record,
     compare_commands.review,
+    compare_commands.check,
     collect_command.collect,
     compare_commands.accuracy,
 ):

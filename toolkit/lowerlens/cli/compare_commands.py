@@ -9,6 +9,7 @@ import click
 
 import lowerlens
 from lowerlens.base.artifact import refuse_cut_off
+from lowerlens.base.errors import UsageError
 from lowerlens.cli import options, running
 from lowerlens.cli.output import say, say_document, say_table
 from lowerlens.comparisons.reports import ComparisonResult, Report, ReportedResult, report_of
@@ -104,6 +105,7 @@ def diff(
 @click.option(
     "--time-budget", metavar="AMOUNT", help="Forgive a regression that costs a run no more, such as 5% or 200us."
 )
+@click.option("--min-sqnr", "min_sqnr_db", metavar="DB", type=float, help="Fail if a recorded output's ratio is lower.")
 @_size_budgets
 @_output_options
 @options.ns_per_tick
@@ -113,13 +115,14 @@ def review(
     allow_inconclusive: bool,
     method: tuple[str, ...],
     time_budget: str | None,
+    min_sqnr_db: float | None,
     size_budget: str | None,
     memory_budget: str | None,
     footprint_budget: str | None,
     ns_per_tick: float | None,
     **to: Any,
 ) -> None:
-    """Say what got slower. Exits 1 on `regressed`, or if a budget is exceeded, and 2 if it cannot judge.
+    """Say what got slower. Exits 1 on `regressed`, a new NaN, or a broken budget or floor, and 2 if it cannot judge.
 
     BASE and CANDIDATE are folders or quoted globs with a trace per process. A .pte beside the traces names their ops,
     and an ETRecord their modules.
@@ -131,7 +134,48 @@ def review(
         ns_per_tick=ns_per_tick,
         method=method or None,
         allow_inconclusive=allow_inconclusive,
+        min_sqnr_db=min_sqnr_db,
     )
+    _deliver(result, to)
+
+
+def _times(given: tuple[str, ...]) -> dict[str | None, str] | None:
+    times = {phase or None: amount for phase, _, amount in (each.rpartition("=") for each in given)}
+    if len(times) < len(given):
+        raise UsageError("--max-time is given twice for one phase. Name each, as in --max-time decode=20ms.")
+    return times or None
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("subject")
+@click.option("--max-size", metavar="AMOUNT", help="The most for the file with its data files, such as 50MB.")
+@click.option("--max-ram", metavar="AMOUNT", help="The most RAM at the peak, such as 512MiB.")
+@click.option("--max-time", metavar="[PHASE=]TIME", multiple=True, help="The most for a run, such as 20ms.")
+@click.option("--min-sqnr", "min_sqnr_db", metavar="DB", type=float, help="The least ratio for any output.")
+@click.option("--baseline", metavar="FILE", help="The program, or the recorded folder, whose outputs are right.")
+@click.option("--loader", metavar="NAME", help="How the app loads it: file, mlock, mmap, buffer or flash.")
+@click.option("--weight-cache", is_flag=True, help="XNNPACK's weight cache is on.")
+@click.option("--shared-arenas", is_flag=True, help="The methods share their arenas.")
+@click.option("--processes", metavar="N", default=5, help="How many processes are timed.")
+@running.settings
+@_output_options
+def check(
+    subject: str, max_time: tuple[str, ...], inputs: tuple[str, ...], method: tuple[str, ...], **settings: Any
+) -> None:
+    """Hold one build to ceilings and a floor. Exits 1 if one is broken, and 2 if one cannot be shown to hold.
+
+    SUBJECT is a file, or a folder or quoted glob with a trace per process. A .pte is run if --max-time or --min-sqnr
+    needs that.
+    """
+    to = {name: settings.pop(name) for name in ("html", "markdown", "json_path", "overwrite")}
+    with running.runner_output():
+        result = lowerlens.check(
+            options.source_of(subject),
+            max_time=_times(max_time),
+            inputs=running.given(inputs),
+            method=method or None,
+            **settings,
+        )
     _deliver(result, to)
 
 

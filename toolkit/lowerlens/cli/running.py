@@ -1,12 +1,13 @@
 """What the commands that run programs share: their options, and verifying a rewrite before it is written."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from lowerlens.base.errors import RunnerError, UsageError
+from lowerlens.cli import options
 from lowerlens.cli.output import complain, say
 
 output = click.option(
@@ -16,6 +17,23 @@ python = click.option("--python", metavar="PATH", help="The Python, or the envir
 command = click.option("--command", metavar="TEMPLATE", help="Another runner, which is run without a shell.")
 inputs = click.option("--inputs", metavar="FILE", multiple=True, help="A .npz, a .bpte, or a .npy for each input.")
 no_verify = click.option("--no-verify", is_flag=True, help="Do not run the program before and after.")
+
+
+def settings(decorated: Callable[..., Any]) -> Callable[..., Any]:
+    """Those of a command that times one program."""
+    for option in (
+        options.ns_per_tick,
+        click.option("--timeout", "timeout_s", metavar="SECONDS", default=600.0, help="How long one process may take."),
+        command,
+        python,
+        click.option("--threads", metavar="N", default=1, help="The size of the runtime's thread pool."),
+        click.option("--runs", metavar="N", default=30, help="How often a process runs each method."),
+        click.option("--tokens", metavar="N", type=int, help="The length of a language model's prompt."),
+        click.option("--method", metavar="NAME", multiple=True, help="A method to run. By default all are."),
+        inputs,
+    ):
+        decorated = option(decorated)
+    return decorated
 
 
 def verify_and_save(

@@ -55,22 +55,33 @@ BUDGETS = columns_of(Budget)
 
 
 def _allowed(name: str, given: str, baseline: float) -> float:
-    """What could be meant in two ways is refused."""
-    text, example = str(given).strip().casefold(), "200us" if name == "time" else "64KiB"
-    advice = ""
+    example = "200us" if name == "time" else "64KiB"
+    rule = f"The {name} budget must be a share or an amount, such as 5% or {example}"
+    return _amount(given, _UNITS[name], baseline, rule)
+
+
+def parse_ceiling(name: str, given: str) -> float:
+    """In nanoseconds for `time`, and else in bytes."""
+    units, example = (_TIMES, "20ms") if name == "time" else (_BYTES, "512MB or 2GiB")
+    return _amount(given, units, None, f"The ceiling on {name} must be an amount, such as {example}")
+
+
+def _amount(given: str, units: Mapping[str, float], whole: float | None, rule: str) -> float:
+    """A share is of `whole`, if there is one. What could be meant in two ways is refused."""
+    text, advice = str(given).strip().casefold(), ""
     if re.search("[0-9],|,[0-9]", text):
         advice = " A comma can mean decimals or thousands: write decimals with a point, and thousands with no mark."
     elif (found := _AMOUNT.fullmatch(text)) and math.isfinite(number := float(found[1])):
-        if found[2] == "%":
-            return number * baseline / 100
+        if found[2] == "%" and whole is not None:
+            return number * whole / 100
         # A bare number is zero, or whole bytes. With a point it is more likely meant as a share.
-        is_bare = not found[2] and (number == 0 or (name != "time" and "." not in found[1]))
-        factor = 1 if is_bare else _UNITS[name].get(found[2])
+        is_bare = not found[2] and (number == 0 or (units is _BYTES and "." not in found[1]))
+        factor = 1 if is_bare else units.get(found[2])
         if factor is not None and (factor > 1 or number.is_integer()):
             return number * factor
-        if not found[2]:
+        if not found[2] and whole is not None:
             advice = f" For a share, write {100 * number if number < 1 else number:g}%."
-    raise UsageError(f"The {name} budget must be a share or an amount, such as 5% or {example}, not {given!r}.{advice}")
+    raise UsageError(f"{rule}, not {given!r}.{advice}")
 
 
 def is_share(given: str) -> bool:

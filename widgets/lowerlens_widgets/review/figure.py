@@ -1,4 +1,4 @@
-"""The figures of the review and diff views, and the trend of a history."""
+"""The figures of the review and diff views, the table of a check, and the trend of a history."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,9 +10,12 @@ from matplotlib.figure import Figure
 
 from lowerlens.base.frames import rows_of
 from lowerlens.base.units import counted, format_bytes, format_ns, signed
+from lowerlens.comparisons.check.limits import FAILED, PASSED
+from lowerlens.comparisons.check.result import Check
 from lowerlens.comparisons.diff.comparison import Diff
 from lowerlens.comparisons.history.result import History
 from lowerlens.comparisons.history.trends import WHOLE_RUN
+from lowerlens.comparisons.reports import report_of
 from lowerlens.comparisons.review.result import Review
 from lowerlens_widgets.review.data import Waterfall, diff_waterfall, review_waterfall
 from lowerlens_widgets.shell import figures
@@ -61,6 +64,18 @@ def plot_review(review: Review) -> Figure:
 
 def plot_diff(diff: Diff) -> Figure:
     return _plot_waterfall(diff, diff_waterfall(diff), format_bytes)
+
+
+def plot_check(check: Check) -> Figure:
+    headings, rows, _, _ = report_of(check)
+    figure, (axes,) = figures.new_figure(check.name, check.headline, 1 + 0.3 * len(rows))
+    axes.set(xlim=(0, 1), ylim=(len(rows) + 0.5, -0.5))
+    axes.set_axis_off()
+    for line, cells in enumerate([headings, *rows]):
+        colour = {PASSED: figures.INK, FAILED: figures.ALARM}.get(cells[1], figures.MUTED)
+        for left, cell in zip((0, 0.17, 0.26, 0.51, 0.66), cells, strict=True):
+            axes.text(left, line, figures.plain(cell, 56 if left else 26), va="center", fontsize=8.5, color=colour)
+    return figure
 
 
 def plot_history(history: History, trend: pd.DataFrame) -> Figure:

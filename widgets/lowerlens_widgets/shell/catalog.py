@@ -17,6 +17,7 @@ from lowerlens.base.recipe import Control
 from lowerlens.base.units import printable
 from lowerlens.comparisons.accuracy.result import Accuracy, compared_of
 from lowerlens.comparisons.builds.result import Comparison
+from lowerlens.comparisons.check.result import Check
 from lowerlens.comparisons.diff.comparison import Diff
 from lowerlens.comparisons.review.result import Review
 from lowerlens.formats.table import format_of
@@ -120,6 +121,7 @@ _SCENES: dict[type, Callable[[Any], Scene]] = {
     MemoryPlan: memory.plan_scene,
     Rewrite: _rewrite_scene,
     Schedule: graph.schedule_scene,
+    Check: frames.check_scene,
     Review: review.review_scene,
     Diff: review.diff_scene,
     Comparison: builds.builds_scene,

@@ -9,9 +9,12 @@ import pandas as pd
 
 from lowerlens.base.artifact import Artifact, capabilities_of
 from lowerlens.base.errors import LowerlensError
+from lowerlens.base.model import Model
 from lowerlens.base.private_paths import without_private_paths
 from lowerlens.base.recipe import Control
 from lowerlens.base.units import clipped, counted, listed, printable
+from lowerlens.comparisons.check.result import Check
+from lowerlens.comparisons.reports import report_of
 from lowerlens_widgets.shell.scene import Scene
 
 _MOST_ROWS = 20_000
@@ -38,7 +41,7 @@ def _column(name: str, values: "pd.Series[Any]") -> dict[str, Any]:
     return {"title": name, "values": values, "letters": int(max(lengths, default=1))}
 
 
-def _table_scene(artifact: Artifact, headline: str, table: pd.DataFrame, messages: Iterable[str] = ()) -> Scene:
+def _table_scene(artifact: Artifact | Model, headline: str, table: pd.DataFrame, messages: Iterable[str] = ()) -> Scene:
     shown = table.head(_MOST_ROWS)
     note = f", from the first {_MOST_ROWS:,} of {len(table):,}; Python has them all" if len(shown) < len(table) else ""
     data = {
@@ -89,6 +92,13 @@ def _without_elements(scene: Scene, frame: str) -> Scene:
 
 def _first_paragraph(docstring: str) -> str:
     return " ".join(docstring.partition("\n\n")[0].replace("`", "").split())
+
+
+def check_scene(check: Check) -> Scene:
+    """The table of its report, whose rows are those of `limits`."""
+    report = report_of(check)
+    table = pd.DataFrame(report.rows, columns=list(report.headings))
+    return replace(_table_scene(check, check.headline, table, report.notes), rows=check.limits)
 
 
 def error_scene(artifact: Artifact, error: LowerlensError) -> Scene:

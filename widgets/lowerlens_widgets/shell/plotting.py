@@ -9,6 +9,7 @@ from lowerlens.base.errors import about_file
 from lowerlens.base.frames import HasFrames
 from lowerlens.comparisons.accuracy.result import Accuracy
 from lowerlens.comparisons.builds.result import Comparison
+from lowerlens.comparisons.check.result import Check
 from lowerlens.comparisons.diff.comparison import Diff
 from lowerlens.comparisons.history.result import History
 from lowerlens.comparisons.review.result import Review
@@ -43,6 +44,7 @@ _PLOTS: dict[type, Callable[..., Figure]] = {
     Quantization: precision.plot_quantization,
     Rewrite: _plot_rewrite,
     Schedule: graph.plot_schedule,
+    Check: review.plot_check,
     Review: review.plot_review,
     Diff: review.plot_diff,
     Comparison: builds.plot_builds,

@@ -28,6 +28,7 @@ from lowerlens.comparisons.budgets import (
     time_budget,
 )
 from lowerlens.comparisons.gate import Evidence, Ledger
+from lowerlens.comparisons.outputs import OutputChange, as_floor, compare_kept, kept_beside
 from lowerlens.comparisons.review import evidence
 from lowerlens.comparisons.review.phases import MODULES, PHASES, PhaseReview
 from lowerlens.comparisons.review.result import PROCESSES, SAMPLES, SPANS, VERDICT, Review
@@ -49,6 +50,7 @@ from lowerlens.comparisons.verdicts import (
 )
 from lowerlens.formats.loader import as_artifact
 from lowerlens.models.profile.model import Profile
+from lowerlens.wire.kept_outputs import outputs_beside
 
 
 @working("Reviewing the builds")
@@ -60,6 +62,7 @@ def review(
     ns_per_tick: float | None = None,
     method: str | Sequence[str] | None = None,
     allow_inconclusive: bool = False,
+    min_sqnr_db: float | None = None,
 ) -> Review:
     """Find what got slower, by how much, how surely, and why.
 
@@ -71,6 +74,8 @@ def review(
         ns_per_tick: The length of a clock tick, for traces that are given as paths. It is otherwise taken to be 1.
         method: The methods that must have run. By default those that were recorded, or else all of the program's.
         allow_inconclusive: Let a review pass whose evidence is sound, but too little or too noisy for a verdict.
+        min_sqnr_db: The least ratio of signal to noise for any output that `record` kept. Without it, a change of the
+            outputs is reported, and only a new NaN or infinity fails.
 
     Returns:
         The review, with its `verdict` and whether it `passed`. Its `evidence` lists what it had to see. Evidence that
@@ -85,6 +90,7 @@ def review(
         check_positive(ns_per_tick, "ns_per_tick")
     check_type(allow_inconclusive, "allow_inconclusive", bool, "True or False")
     methods = None if method is None else as_names(method, "method")
+    floor = as_floor(min_sqnr_db)
     check_budget_forms(budgets)
     budgets = dict(budgets or {})
     needs_sizes = bool(set(budgets) - {"time"})
@@ -97,11 +103,12 @@ def review(
     parts = [PhaseReview(after, (old[before], new[after])) for before, after in paired_phases(old, new)]
     usual, parts = parts[0], sorted(parts, key=lambda part: -part.sides[0].totals.mean())
 
-    ledger = Ledger()
+    ledger, is_recording = Ledger(), False
     for name, side in zip(SIDES, opened, strict=True):
         ledger.findings += side.findings
         recorded = check_recordings(ledger, name, side.folders)
         evidence.check_methods(ledger, name, side.profiles, methods or recorded)
+        is_recording |= recorded is not None
     evidence.check_traces(ledger, profiles)
     evidence.check_phases(ledger, profiles, phases)
     ledger.findings += (each for part in parts for each in evidence.phase_findings(part, len(parts) > 1))
@@ -120,13 +127,18 @@ def review(
     # What is slower in spite of a fault is still slower, unless the times are of something else.
     if errors and (verdict != "regressed" or errors & {evidence.UNRELATED, "logged_intermediates", "other_clock"}):
         verdict = "inconclusive"
+    # The verdict is about time, so it does not depend on these.
+    kept, changes = [kept_beside(each.names) for each in opened], list[OutputChange]()
+    if is_recording or floor is not None or kept != [None, None]:
+        changes = compare_kept(ledger, kept, methods or evidence.methods_run(profiles[1]), floor is not None)
     frames = _frames(parts, verdict) | {
+        "outputs": frame_of(OutputChange, changes),
         "processes": stacked(PROCESSES, _processes(profiles, usual)),
         "budgets": frame_of(Budget, map(checked.__getitem__, budgets)),
         "evidence": frame_of(Evidence, ledger.evidence),
         "findings": findings_frame(evidence.merged(ledger.findings)),
     }
-    return Review(title_of_sides([each.names for each in opened]), verdict, frames, allow_inconclusive)
+    return Review(title_of_sides([each.names for each in opened]), verdict, frames, allow_inconclusive, floor)
 
 
 @dataclass
@@ -175,7 +187,10 @@ def open_side(given: Any, side: str, ns_per_tick: float | None, keeps_programs: 
     if not opened.profiles:
         where = f" in {given}" if isinstance(given, str | os.PathLike) else ""
         raise UsageError(f"The {side} has no traces{where}. {HOW_TO_GET_TIMES}, one per process.")
-    opened.findings += _passed_over([each for each in passed_over if each not in opener.companions], opened.names, side)
+    known = set(map(outputs_beside, opened.names))
+    opened.findings += _passed_over(
+        [each for each in passed_over if each not in opener.companions and each not in known], opened.names, side
+    )
     return opened
 
 
@@ -224,10 +239,7 @@ def _size_budgets(ledger: Ledger, budgets: Mapping[str, str], sides: Sequence[Op
     checked = size_budgets(wanted, size_amounts(before, after))
     size_evidence(ledger, before, after)
     for name, side in zip(SIDES, sides, strict=True):
-        programs = [capabilities_of(each).program for each in side.by_program.values()]
-        if None in programs[1:] or len({tuple(size_amounts(each, each).items()) for each in programs if each}) > 1:
-            message = f"The {name}'s traces are not all of one program, so it has no one size. Are they of one build?"
-            ledger.findings.append(finding("mixed_side", message, name))
+        evidence.check_one_program(ledger, name, list(side.by_program.values()))
     return checked
 
 

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from lowerlens.base.artifact import Artifact, capabilities_of
 from lowerlens.base.findings import Finding, finding
 from lowerlens.base.units import counted, format_share, listed
+from lowerlens.comparisons.budgets import size_amounts
 from lowerlens.comparisons.gate import Evidence, Ledger
 from lowerlens.comparisons.review.phases import PhaseReview
 from lowerlens.comparisons.sides import SIDES, have_same_modules, named_modules
 from lowerlens.comparisons.trace_files import own_findings
-from lowerlens.comparisons.verdicts import ByPhase, paired_phases
+from lowerlens.comparisons.verdicts import ByPhase, SideTimes, paired_phases
 from lowerlens.models.profile.model import Profile, long_phase
 
 UNRELATED = "unrelated_models"
@@ -33,29 +35,48 @@ def merged(findings: Iterable[Finding]) -> Iterator[Finding]:
     return (each._replace(place=", ".join(filter(None, own)) or None) for each, own in places.items())
 
 
-def check_traces(ledger: Ledger, sides: Sequence[Sequence[Profile]]) -> None:
+def _fingerprints(profiles: Sequence[Profile]) -> list[tuple[float, bytes]]:
+    return [(each.total_ns, each.operations["median_ns"].to_numpy().tobytes()) for each in profiles]
+
+
+def check_side(ledger: Ledger, name: str, profiles: Sequence[Profile]) -> None:
     """Each trace must be sound, and of a process of its own."""
-    prints = [[(each.total_ns, each.operations["median_ns"].to_numpy().tobytes()) for each in side] for side in sides]
-    for name, profiles, own in zip(SIDES, sides, prints, strict=True):
-        ledger.findings += (each for profile in profiles for each in own_findings(profile))
-        if cold := sum(each.runs == 1 for each in profiles):
-            message = f"{counted(cold, 'trace')} of the {name} had fewer than two warm runs. {_ADVICE}"
-            ledger.findings.append(finding("few_runs", message, name))
-        copies = listed(each.name for each, times in zip(profiles, own, strict=True) if own.count(times) > 1)
-        message = f"{copies} have the very same times. Copies hide the noise between processes, so keep only one."
-        ledger.require(
-            Evidence("distinct traces", None, name, len(own), len(set(own))), finding("identical_traces", message, name)
-        )
+    own = _fingerprints(profiles)
+    ledger.findings += (each for profile in profiles for each in own_findings(profile))
+    if cold := sum(each.runs == 1 for each in profiles):
+        message = f"{counted(cold, 'trace')} of the {name} had fewer than two warm runs. {_ADVICE}"
+        ledger.findings.append(finding("few_runs", message, name))
+    copies = listed(each.name for each, times in zip(profiles, own, strict=True) if own.count(times) > 1)
+    message = f"{copies} have the very same times. Copies hide the noise between processes, so keep only one."
+    ledger.require(
+        Evidence("distinct traces", None, name, len(own), len(set(own))), finding("identical_traces", message, name)
+    )
+
+
+def check_one_program(ledger: Ledger, name: str, traces: Sequence[Artifact]) -> None:
+    programs = [capabilities_of(each).program for each in traces]
+    if None in programs[1:] or len({tuple(size_amounts(each, each).items()) for each in programs if each}) > 1:
+        message = f"The {name}'s traces are not all of one program, so it has no one size. Are they of one build?"
+        ledger.findings.append(finding("mixed_side", message, name))
+
+
+def check_traces(ledger: Ledger, sides: Sequence[Sequence[Profile]]) -> None:
+    for name, profiles in zip(SIDES, sides, strict=True):
+        check_side(ledger, name, profiles)
+    prints = list(map(_fingerprints, sides))
     shared = len(set(prints[0]) & set(prints[1]))
     message = f"The sides share {counted(shared, 'trace')} with the very same times. Was the candidate recorded?"
     count = len(set(prints[1]))
     ledger.require(Evidence("own traces", None, "candidate", count, count - shared), finding("same_traces", message))
 
 
+def methods_run(profiles: Sequence[Profile]) -> list[str]:
+    return sorted({name for each in profiles for name in each.operations["method"].dropna()})
+
+
 def check_methods(ledger: Ledger, side: str, profiles: Sequence[Profile], wanted: Sequence[str] | None) -> None:
     """Every method that is wanted must have run. By default that is every method of the program."""
-    ran = {name for each in profiles for name in each.operations["method"].dropna()}
-    known = dict.fromkeys([*sorted(ran), *(name for each in profiles for name in each.idle_methods)])
+    known = dict.fromkeys([*methods_run(profiles), *(name for each in profiles for name in each.idle_methods)])
     for method in known if wanted is None else wanted:
         advice = "Record it too, or name the methods to judge with method= (--method on the command line)."
         if method not in known:
@@ -74,27 +95,30 @@ def check_phases(ledger: Ledger, sides: Sequence[Sequence[Profile]], phases: Seq
             ledger.require(
                 Evidence("traces", phase, SIDES[1 - number], 1, 0), finding("unmatched_phase", message, name)
             )
-        having = {phase: set(processes) for phase, processes in own.items()}
-        for process, profile in enumerate(profiles):
-            if not any(process in each for each in own.values()):
-                message = (
-                    f"{profile.name} ran other methods than the rest of the {name}. Are all its traces of one model?"
-                )
-                ledger.findings.append(finding("mixed_side", message, profile.name))
-            elif len(profile.phases) > 1:
-                for phase in profile.phases:
-                    having.setdefault(phase, set()).add(process)
-        for phase, processes in having.items():
-            # A busy machine can make a few runs of one process that long.
-            if phase not in own and phase in set(map(long_phase, [None, *own])):
-                message = f"Its {phase}s were left out as stalls, since most of the {name}'s processes have none."
-                ledger.findings += (finding("stalled_runs", message, profiles[at].name) for at in sorted(processes))
-                continue
-            without = listed(each.name for at, each in enumerate(profiles) if at not in processes)
-            runs = f"runs of {phase}" if phase else "usual runs"
-            message = f"The {name}'s {runs} are missing from {without}. Let every process do the same work."
-            evidence = Evidence("traces", phase, name, len(profiles), len(processes))
-            ledger.require(evidence, finding("unmatched_phase", message, name))
+        check_processes(ledger, name, profiles, own)
+
+
+def check_processes(ledger: Ledger, name: str, profiles: Sequence[Profile], own: ByPhase) -> None:
+    """Every process of a side must have every phase."""
+    having = {phase: set(processes) for phase, processes in own.items()}
+    for process, profile in enumerate(profiles):
+        if not any(process in each for each in own.values()):
+            message = f"{profile.name} ran other methods than the rest of the {name}. Are all its traces of one model?"
+            ledger.findings.append(finding("mixed_side", message, profile.name))
+        elif len(profile.phases) > 1:
+            for ran in profile.phases:
+                having.setdefault(ran, set()).add(process)
+    for phase, processes in having.items():
+        # A busy machine can make a few runs of one process that long.
+        if phase not in own and phase in set(map(long_phase, [None, *own])):
+            message = f"Its {phase}s were left out as stalls, since most of the {name}'s processes have none."
+            ledger.findings += (finding("stalled_runs", message, profiles[at].name) for at in sorted(processes))
+            continue
+        without = listed(each.name for at, each in enumerate(profiles) if at not in processes)
+        runs = f"runs of {phase}" if phase else "usual runs"
+        message = f"The {name}'s {runs} are missing from {without}. Let every process do the same work."
+        evidence = Evidence("traces", phase, name, len(profiles), len(processes))
+        ledger.require(evidence, finding("unmatched_phase", message, name))
 
 
 def phase_findings(review: PhaseReview, is_named: bool) -> Iterator[Finding]:
@@ -107,8 +131,8 @@ def phase_findings(review: PhaseReview, is_named: bool) -> Iterator[Finding]:
         )
         yield finding("weak_evidence", message)
     for name, own, side in zip(SIDES, review.profiles, review.sides, strict=True):
-        for profile, slowdown, is_slow, is_used, rows in zip(
-            own.values(), side.slowdown, side.is_slow, side.is_used, side.rows, strict=True
+        for profile, slowdown, is_slow, is_used in zip(
+            own.values(), side.slowdown, side.is_slow, side.is_used, strict=True
         ):
             if is_slow and (slowdown >= _STALE_RATIO or not is_used):
                 others = f"the {name}'s {'fastest' if is_used else 'other'} processes"
@@ -125,15 +149,16 @@ def phase_findings(review: PhaseReview, is_named: bool) -> Iterator[Finding]:
                         f"{slow}, as on a busy machine, and was left out of the plain times.",
                         profile.name,
                     )
-            if (shared := (rows >= 0).sum()) < (most := max(len(rows), len(side.operations))):
-                message = f"{profile.name} ran other ops than the rest of the {name}. Are all its traces of one build?"
-                yield finding(
-                    "mixed_side",
-                    message,
-                    profile.name,
-                    severity="error" if shared < _SAME_BUILD_SHARE * most else "warning",
-                )
+        yield from mixed_findings(name, own.values(), side)
     yield from _mismatches(review)
+
+
+def mixed_findings(name: str, profiles: Iterable[Profile], side: SideTimes) -> Iterator[Finding]:
+    for profile, rows in zip(profiles, side.rows, strict=True):
+        if (shared := (rows >= 0).sum()) < (most := max(len(rows), len(side.operations))):
+            message = f"{profile.name} ran other ops than the rest of the {name}. Are all its traces of one build?"
+            is_far = shared < _SAME_BUILD_SHARE * most
+            yield finding("mixed_side", message, profile.name, severity="error" if is_far else "warning")
 
 
 def _mismatches(review: PhaseReview) -> Iterator[Finding]:

@@ -10,8 +10,9 @@ from lowerlens.base.errors import FormatError, about_file
 from lowerlens.base.findings import FINDINGS
 from lowerlens.base.frames import frame, frame_of, frame_of_rows, rows_of
 from lowerlens.comparisons.budgets import BUDGETS, Budget, is_settled
-from lowerlens.comparisons.gate import EVIDENCE, Evidence, is_proven
+from lowerlens.comparisons.gate import EVIDENCE, Evidence, is_proven, lacking
 from lowerlens.comparisons.marks import mark_review
+from lowerlens.comparisons.outputs import OUTPUTS, OutputChange, outputs_alarm, outputs_fail, outputs_notes
 from lowerlens.comparisons.reports import ComparisonResult, Report
 from lowerlens.comparisons.review.phases import MODULES, PHASES
 from lowerlens.comparisons.review.wording import HEADINGS, PhaseRow, explanations, review_headline, review_table
@@ -44,12 +45,13 @@ _STORED = {
     "phases": PHASES,
     "modules": MODULES,
     "evidence": EVIDENCE,
+    "outputs": OUTPUTS,
 }
 _FORMAT, _VERSION = "lowerlens review", 3
 # The subject of the evidence that a phase is known to pass or to fail.
 VERDICT = "verdict"
 # The version with which each frame came, and the columns that came with version 2.
-_NEW_FRAMES = {"phases": 2, "modules": 2, "evidence": 3}
+_NEW_FRAMES = {"phases": 2, "modules": 2, "evidence": 3, "outputs": 3}
 _NEW_COLUMNS = (
     "phase",
     "module",
@@ -71,12 +73,21 @@ class Review(ComparisonResult):
     Attributes:
         verdict: `regressed`, `improved`, `unchanged` or `inconclusive`.
         allow_inconclusive: Whether it may pass without a sure verdict.
+        min_sqnr_db: The floor for its outputs, if it was given one.
     """
 
     _format = _FORMAT, _VERSION
 
-    def __init__(self, name: str, verdict: str, frames: Mapping[str, pd.DataFrame], allow_inconclusive: bool) -> None:
+    def __init__(
+        self,
+        name: str,
+        verdict: str,
+        frames: Mapping[str, pd.DataFrame],
+        allow_inconclusive: bool,
+        min_sqnr_db: float | None = None,
+    ) -> None:
         self.name, self.verdict, self._stored, self.allow_inconclusive = name, verdict, frames, allow_inconclusive
+        self.min_sqnr_db = min_sqnr_db
 
     @frame
     def ops(self) -> pd.DataFrame:
@@ -133,6 +144,11 @@ class Review(ComparisonResult):
         return self._stored["budgets"]
 
     @frame
+    def outputs(self) -> pd.DataFrame:
+        """Each output that `record` kept, against the baseline's. It has figures of their difference, no values."""
+        return self._stored["outputs"]
+
+    @frame
     def evidence(self) -> pd.DataFrame:
         """What the review had to see in order to pass, and how much of each it saw."""
         return self._stored["evidence"]
@@ -144,14 +160,21 @@ class Review(ComparisonResult):
 
     @property
     def passed(self) -> bool:
-        """Whether to let the candidate merge: all the `evidence` was seen, and nothing grew past its budget."""
+        """Whether to let the candidate merge: all the `evidence` was seen, and no budget or floor is broken."""
         return not _has_failed(self) and is_proven(self.evidence, self.findings, [VERDICT] * self.allow_inconclusive)
 
     @property
     def headline(self) -> str:
         text = review_headline(self.verdict, self.frames)
         is_open = self.verdict != "inconclusive" and not self.passed and not _has_failed(self)
-        return f"{text}. Not passed: the evidence cannot show that its budgets hold" if is_open else text
+        lacks_outputs = any(each.subject == "outputs" for each in lacking(self.evidence))
+        doubt = (
+            "outputs were not compared, so their floor cannot be held"
+            if lacks_outputs
+            else "the evidence cannot show that its budgets hold"
+        )
+        alarm = outputs_alarm(rows_of(self.outputs, OutputChange), self.min_sqnr_db)
+        return ". ".join(filter(None, [alarm, text, f"Not passed: {doubt}" * is_open]))
 
     def mark(self, schedule: Schedule, side: str = "candidate") -> Schedule:
         """Put what changed on a schedule, whose view then opens coloured by it.
@@ -169,7 +192,7 @@ class Review(ComparisonResult):
         return mark_review(self.ops, schedule, side)
 
     def _facts(self) -> dict[str, Any]:
-        return {"verdict": self.verdict, "allow_inconclusive": self.allow_inconclusive}
+        return {"verdict": self.verdict, "allow_inconclusive": self.allow_inconclusive, "min_sqnr_db": self.min_sqnr_db}
 
     def _report(self) -> Report:
         table, notes = review_table(self.frames)
@@ -215,7 +238,13 @@ class Review(ComparisonResult):
                 raise FormatError("is a review that is damaged: it lacks the time of a whole run.")
             if version < _NEW_FRAMES["evidence"]:
                 frames["evidence"] = _earlier_evidence(frames)
-            return cls(stored["name"], stored["verdict"], frames, stored.get("allow_inconclusive", False))
+            return cls(
+                stored["name"],
+                stored["verdict"],
+                frames,
+                stored.get("allow_inconclusive", False),
+                stored.get("min_sqnr_db"),
+            )
 
 
 def _earlier_evidence(frames: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
@@ -232,7 +261,7 @@ def _earlier_evidence(frames: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 
 def review_notes(review: Review) -> list[str]:
     """The sentences beneath a review's table. Without a sure verdict, the first says why it passes or not."""
-    notes = explanations(review.frames)
+    notes = outputs_notes(rows_of(review.outputs, OutputChange), review.min_sqnr_db) + explanations(review.frames)
     if _has_failed(review) or not is_proven(review.evidence, review.findings, [VERDICT]):
         return notes
     if is_proven(review.evidence, review.findings):
@@ -249,6 +278,8 @@ def review_notes(review: Review) -> list[str]:
 
 def _has_failed(review: Review) -> bool:
     """Whether the candidate is at fault, rather than the evidence."""
+    if outputs_fail(rows_of(review.outputs, OutputChange), review.min_sqnr_db):
+        return True
     is_forgiven = (review.budgets["budget"] == "time").any()
     return bool(review.budgets["exceeded"].any() or (review.verdict == "regressed" and not is_forgiven))
 
@@ -268,7 +299,9 @@ def _document_type(version: int) -> type[msgspec.Struct]:
     types = {"str": str | None, "bool": bool, "int64": integer, "float64": real}
     types |= {"Int64": integer | None, "Float64": real | None}
     fields: list[Any] = [("name", str), ("verdict", Literal["regressed", "improved", "unchanged", "inconclusive"])]
-    fields += [("allow_inconclusive", bool)] if version >= _NEW_FRAMES["evidence"] else []
+    fields += (
+        [("allow_inconclusive", bool), ("min_sqnr_db", float | None)] if version >= _NEW_FRAMES["evidence"] else []
+    )
     for name, columns in (_STORED | ({"total": TIME_CHANGE} if version == 1 else {})).items():
         if version < _NEW_FRAMES.get(name, 1):
             continue

@@ -10,6 +10,7 @@ from lowerlens.base.findings import Finding
 from lowerlens.base.frames import rows_of
 from lowerlens.base.units import counted, format_bytes, format_ns, signed, times
 from lowerlens.comparisons.budgets import budget_sentences
+from lowerlens.comparisons.outputs import NOT_COMPARED
 from lowerlens.comparisons.reports import LEAST_MERGED, with_place
 from lowerlens.comparisons.sides import SIDES
 from lowerlens.comparisons.verdicts import LEAST_SHARE, OTHER, PEERS, TimeChange
@@ -156,6 +157,8 @@ def review_headline(verdict: str, frames: Frames) -> str:
     phases, lines = rows_of(frames["phases"], PhaseRow), notable(frames)
     is_named = len(phases) > 1
     errors = [each for each in rows_of(frames["findings"], Finding) if each.severity == "error"]
+    # The verdict is about time, which is sound without the outputs.
+    errors = [each for each in errors if each.code != NOT_COMPARED]
     if errors and verdict != "regressed":
         more = f" ({counted(len(errors) - 1, 'more fault')} below)" if len(errors) > 1 else ""
         return f"Inconclusive, and not passed: {with_place(errors[0]).rstrip('.')}{more}"

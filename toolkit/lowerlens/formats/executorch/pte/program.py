@@ -358,6 +358,7 @@ class Program(Artifact):
             [method.name for method in contents.running_methods],
             lambda: self._model_map.operations,
             outside_bytes=contents.outside_bytes,
+            data_file_bytes=lambda: None if contents.lacking_keys else sum(each.source.size for each in contents.data),
             footprint=self.footprint,
             ram=self.ram,
             advice={"timeline": "Record an ETDump of it, and load that with program=."},

@@ -97,7 +97,7 @@ def run_both(
 
 def random_methods(program: Program) -> list[str]:
     calls = program.instructions
-    return calls.loc[calls["op"].str.startswith("aten::rand", na=False), "method"].unique().tolist()
+    return list(calls.loc[calls["op"].str.startswith("aten::rand", na=False), "method"].unique())
 
 
 def constant_outputs(program: Program, runner: Runner) -> list[NDArray[Any]]:

@@ -56,10 +56,14 @@ class RecordedBuild(NamedTuple):
     peak: MeasuredPeak | None = None
     error: RunnerError | None = None
 
-    def open_traces(self) -> list[Trace]:
+    def open_traces(self, ns_per_tick: float | None = None) -> list[Trace]:
         """In memory and joined with the build's own program, so that they outlive the folder."""
         return [
-            Trace(MemorySource(path.read_bytes(), f"<{self.build.side}, process {process}>"), self.build.program)
+            Trace(
+                MemorySource(path.read_bytes(), f"<{self.build.side}, process {process}>"),
+                self.build.program,
+                ns_per_tick=ns_per_tick,
+            )
             for process, path in enumerate(self.traces, 1)
         ]
 

@@ -1,0 +1,1 @@
+"""Ceilings and floors on one build."""
