@@ -234,4 +234,5 @@ def test_every_finding_is_made_from_a_declared_code_and_every_code_is_made():
                 case ast.Call(ast.Name("Finding"), [_, _, *_]):
                     undeclared.append(f"{path.name}:{node.lineno}")
     assert undeclared == []
-    assert set(CODES) - texts == {"cut_off", "not_utf8"}
+    # These are named by constants of findings.py.
+    assert set(CODES) - texts == {"cut_off", "not_utf8", "joined", "not_joined", "companion_refused"}
