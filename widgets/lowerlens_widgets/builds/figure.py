@@ -19,6 +19,8 @@ from lowerlens_widgets.shell import figures
 
 _ROW_INCHES, _LINE_INCHES, _SCATTER_INCHES = 0.22, 0.15, 3.2
 _MOST_ROWS, _MOST_NOTES, _MOST_LETTERS = 24, 5, 32
+# An interval can be so wide that it would flatten the plot, so it is cut at this many times the largest value.
+_MOST_REACH = 1.5
 # About how many letters of the usual size fit across.
 _LETTERS_ACROSS = 150
 
@@ -66,7 +68,7 @@ def _draw_table(axes: Axes, table: Sequence[Sequence[str]]) -> None:
 
 def _places(axis: Axis, measure: Measure, values: Any, ends: Sequence[Any]) -> tuple[Any, tuple[float, float]]:
     """Set the ticks, and give each value's place and the limits. An infinite SQNR lies just beyond the rest."""
-    every = np.concatenate([values, *ends])
+    every = np.concatenate([values, *(end.clip(max=_MOST_REACH * values.max(initial=0)) for end in ends)])
     is_ratio = measure.column == "sqnr_db"
     finite = [*every[np.isfinite(every)], *[0.0] * (not is_ratio)] or [0.0]
     low, high = min(finite), max(finite)

@@ -128,6 +128,7 @@ def name_points(axes: Axes, points: Any, names: Mapping[int, str]) -> None:
             if not (covers or crosses) and left >= 0 and right <= 1 and _LINE / 2 < level < 1:
                 line = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.4, "relpos": (side < 0, 0.5)}
                 style = {"ha": "left" if side > 0 else "right", "textcoords": "axes fraction", **TEXT}
+                style["bbox"] = {"color": "white", "pad": 0.5}
                 axes.annotate(name, points[row], (near, level), arrowprops=line | {"patchA": None}, **style)
                 taken.append((left, right, level))
                 leaders.append((near, y, level))

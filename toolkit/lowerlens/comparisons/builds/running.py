@@ -48,10 +48,11 @@ def run_builds(builds: Sequence[Build], run: bool, options: Mapping[str, Any]) -
             f"The inputs of {listed(map(repr, plan.seeded))} were only seeded, and real data can lose more or less."
         )
         findings.append(finding("inputs_seeded", f"{message} Give some as inputs= (--inputs)."))
-    if not plan.runner.gives_outputs:
+    has_run = any(each.traces for each in ran.values())
+    if has_run and not plan.runner.gives_outputs:
         message = "SQNR is not known. To give outputs, command needs {debug_buffer}, and {inputs} or {input_files}."
         findings.append(finding("sqnr_unknown", message))
-    if given := [each.name for each in builds if each.traces]:
+    if has_run and (given := [each.name for each in builds if each.traces]):
         message = f"The traces of {listed(given)} were not recorded in turns with the builds that ran here"
         findings.append(finding("times_apart", f"{message}. Their times compare only if the machine is the same."))
     return [ran.get(each.name, each) for each in builds], findings
@@ -70,7 +71,11 @@ def _sides(builds: Sequence[Build]) -> dict[str, str]:
 
 def _as_run(build: Build, recorded: Any) -> Build:
     if recorded.error:
-        return build._replace(run=BuildRun(str(recorded.error)))
+        # The message is written for a recording of two sides. Here its row names the build, and the others go on.
+        named = f" of the {recorded.build.side}, {recorded.build.name},"
+        return build._replace(
+            run=BuildRun(str(recorded.error).replace(named, "").replace(" Nothing was recorded.", ""))
+        )
     kept = outputs_beside(str(recorded.traces[0]))
     return build._replace(
         traces=recorded.open_traces(),

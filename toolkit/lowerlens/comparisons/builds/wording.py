@@ -81,14 +81,19 @@ def headline_of(builds: pd.DataFrame, ranking: Ranking) -> str:
     if count == 1:
         sentences.append(f"{best[0]} has no other build to be held against")
     elif best:
-        lead = f"{'In' if count == len(names) else 'Of the rest, in'} {nouns_of(ranking)}"
         if len(best) == count:
-            sentences.append(f"{lead}, no build beats another")
+            text = "no build beats another"
         elif len(best) == 1:
-            sentences.append(f"{lead}, {best[0]} beats {'the other' if count == 2 else 'all the others'}")
+            text = f"{best[0]} beats {'the other' if count == 2 else 'all the others'}"
         else:
-            sentences.append(f"{lead}, no other beats {joined(best, 'or')}")
-        sentences += [joined(leaders)] if len(best) > 1 and (leaders := _leaders(names, ranking)) else []
+            text = f"no other build beats {joined(best, 'or')}"
+        leaders = _leaders(names, ranking) if len(best) > 1 else []
+        text = f"{joined(leaders)}; {text}" if leaders else text
+        if count < len(names):
+            text = f"Of the rest, {text}"
+        elif not leaders and len(best) > 1:
+            text = text[0].upper() + text[1:]
+        sentences.append(f"{text} in {nouns_of(ranking)}")
     return ". ".join(sentences)
 
 

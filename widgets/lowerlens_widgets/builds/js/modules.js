@@ -1,7 +1,7 @@
 // The table of modules, with a column for each build. It shows one module and its children, or what a search finds.
 import { largest, matcher, range, rowsWhere } from "../../shell/js/columns.js";
 import { element } from "../../shell/js/dom.js";
-import { menu, toggle } from "../../shell/js/toolbar.js";
+import { button, menu, toggle } from "../../shell/js/toolbar.js";
 import { counted } from "../../shell/js/units.js";
 import { axisOf } from "./measures.js";
 
@@ -10,15 +10,15 @@ const ROOT = 0;
 const childrenOf = (parent, row) => rowsWhere(parent.length, (at) => parent[at] === row);
 
 /** A wrapper with one child says nothing, so going down passes through it. */
-export function descended(parent, row) {
+function descended(parent, row) {
   const children = childrenOf(parent, row);
   return children.length === 1 && childrenOf(parent, children[0]).length ? descended(parent, children[0]) : row;
 }
 
-export function ascended(parent, row) {
+function ascended(parent, row) {
   const above = parent[row];
-  if (above < 0) return row;
-  return descended(parent, above) === row && above !== ROOT ? ascended(parent, above) : above;
+  if (above <= ROOT || above === descended(parent, ROOT)) return ROOT;
+  return childrenOf(parent, above).length === 1 ? ascended(parent, above) : above;
 }
 
 export function moduleTable(data, ui) {
@@ -29,9 +29,9 @@ export function moduleTable(data, ui) {
   const hasChildren = (row) => tree().parent.includes(row);
 
   function nameOf(row) {
-    const name = tree().module.at(row) || "whole model";
-    if (row === open && !isMatch()) return row === ROOT ? name : `${name} (click to go up)`;
-    return hasChildren(row) ? `${name} ›` : name;
+    // A run also has the time between its ops.
+    const name = tree().module.at(row) || (measure.column === "time_ns" ? "all ops" : "whole model");
+    return hasChildren(row) && row !== open && !isMatch() ? `${name} ›` : name;
   }
 
   function buildColumn(build) {
@@ -70,6 +70,11 @@ export function moduleTable(data, ui) {
   const chooseMeasure = changing((at) => (measure = phase.measures[at]));
   const fold = changing((on) => ([isFolded, open] = [on, ROOT]));
 
+  function go(row) {
+    open = row === open ? ascended(tree().parent, row) : descended(tree().parent, row);
+    ui.refresh();
+  }
+
   function caption(rows) {
     const [titles, phases] = [phase.measures.map(({ title }) => title), data.phases.map((each) => each.phase || "run")];
     const [folded, plain] = phase.trees;
@@ -79,6 +84,7 @@ export function moduleTable(data, ui) {
       menu("By module", titles, phase.measures.indexOf(measure), chooseMeasure),
       phases.length > 1 && menu("in", phases, data.phases.indexOf(phase), choosePhase),
       folded.module.length < plain.module.length && toggle("Add up equal layers", isFolded, fold),
+      open !== ROOT && !isMatch() && button("Up", "Show the module that holds this one", () => go(open)),
       isMatch() && element("span", {}, `${counted(rows.length, "module")} found`),
       plain.module.length < 2 && element("span", {}, "The files name no modules."),
     );
@@ -99,8 +105,7 @@ export function moduleTable(data, ui) {
     choose(row, event) {
       // The arrow keys only move the focus.
       if (isMatch() || !hasChildren(row) || (event.key && !["Enter", " "].includes(event.key))) return;
-      open = row === open ? ascended(tree().parent, row) : descended(tree().parent, row);
-      ui.refresh();
+      go(row);
     },
   };
   return { table, search: (text) => (query = text), reset: () => (open = ROOT) };

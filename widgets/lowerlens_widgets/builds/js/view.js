@@ -12,10 +12,12 @@ import { axisOf, formatChange } from "./measures.js";
 import { moduleTable } from "./modules.js";
 
 const [HEIGHT, NEUTRAL, CAP, LETTER_PX] = [270, -1, 4, 6.8];
+// An interval can be so wide that it would flatten the plot, so it is cut at this many times the largest value.
+const MOST_REACH = 1.5;
 const VERDICTS = { unchanged: "within the noise", unclear: "too little evidence to say" };
 
 /** A plain click starts again. With Shift, the build is held against the one that was chosen first. */
-export function selectionWith(selected, row, isAdded) {
+function selectionWith(selected, row, isAdded) {
   if (!isAdded || !selected.length) return [row];
   return selected.includes(row) ? selected.filter((each) => each !== row) : [selected[0], row];
 }
@@ -64,9 +66,13 @@ function createPlot(data, ui) {
       isNamed: true,
     }));
     const isDrawn = (point) => !Number.isNaN(point.x) && !Number.isNaN(point.y);
-    const ends = points
-      .filter(isDrawn)
-      .map((each) => ({ x: x.high[each.row] || each.x, y: y.high[each.row] || each.y }));
+    const drawn = points.filter(isDrawn);
+    const reach = (measure, key) =>
+      Math.min(
+        largest(drawn.map(({ row }) => measure.high[row] || 0)),
+        MOST_REACH * largest(drawn.map((each) => each[key])),
+      );
+    const ends = drawn.slice(0, 1).map((first) => ({ x: reach(x, "x") || first.x, y: reach(y, "y") || first.y }));
     scatter.show(points, ...[x, y].map(({ axis, column }) => ({ title: axis, ...axisOf(column) })), ends);
     const missing = points.filter((point) => !isDrawn(point)).map(({ label }) => label);
     fill(lacking, missing.length > 0 && `Not drawn, for want of a figure: ${missing.join(", ")}`);
@@ -146,7 +152,7 @@ export const render = renderer((data, ui) => {
       title: heading,
       value: (row) => values[row],
       format: (_, row) => texts[row],
-      bar: column === "sqnr_db" ? null : (row) => (values[row] || 0) / most,
+      bar: column === "sqnr_db" || values.every((value) => value === most) ? null : (row) => (values[row] || 0) / most,
       width: `${Math.ceil(LETTER_PX * largest([`${heading} ↓`, ...texts].map(({ length }) => length))) + 14}px`,
     };
   }

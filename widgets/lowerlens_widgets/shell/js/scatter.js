@@ -137,6 +137,8 @@ export function createScatter({ label, height, alphaOf, isChosen, under }) {
       const from = `${dot.x + edge * (near - dot.x)} ${dot.y + edge * (y - dot.y)}`;
       pen.alpha(alphaOf(dot.point.row));
       pen.stroke(`M${from}L${near - 2 * Math.sign(near - dot.x)} ${y}`, pen.theme.muted, 0.7);
+      // A line that runs beneath would strike it through.
+      pen.rect(left - 1, top + 1, width + 2, LABEL_HEIGHT - 1, pen.theme.paper);
       pen.text(text, left, y, width + 1, pen.theme.ink);
     }
     pen.alpha(1);
