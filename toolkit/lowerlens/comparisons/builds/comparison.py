@@ -56,7 +56,7 @@ def compare(
         loader: How the app loads a program, as for `ram()`. The default set-up is the one that needs the most.
         weight_cache: Whether XNNPACK's weight cache is on, as for `ram()`.
         shared_arenas: Whether methods share their arenas, as for `ram()`.
-        ns_per_tick: The length of a clock tick, for traces that are given as paths. It is otherwise taken to be 1.
+        ns_per_tick: The length of a clock tick, for traces that are not loaded already. It is otherwise taken to be 1.
         timeout_s: How long one process may take.
         progress: Whether a terminal or a notebook shows the progress. By default it does after a second.
 
@@ -84,7 +84,7 @@ def compare(
     for build in opened:
         _check_methods(build, methods or ())
     options = {"inputs": inputs, "python": python, "command": command, "method": methods, "tokens": tokens}
-    ran, findings = run_builds(opened, run, options | counts | {"timeout_s": timeout_s})
+    ran, findings = run_builds(opened, run, ns_per_tick, options | counts | {"timeout_s": timeout_s})
     return Comparison(ran, findings, methods, setup | {"loader": loader})
 
 

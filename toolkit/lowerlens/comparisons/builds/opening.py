@@ -13,13 +13,13 @@ from lowerlens.base.errors import ArgumentTypeError, UsageError
 from lowerlens.base.findings import Finding
 from lowerlens.base.units import encodable, listed
 from lowerlens.comparisons.gate import Ledger
+from lowerlens.comparisons.outputs import Outputs, kept_beside
 from lowerlens.comparisons.sides import check_recordings
 from lowerlens.comparisons.trace_files import TraceOpener, expand, listed_items
 from lowerlens.formats.loader import Opener
 from lowerlens.formats.table import FORMATS, format_of_folder
 from lowerlens.models.rewrite import Rewrite
 from lowerlens.wire.compression import unpacked
-from lowerlens.wire.kept_outputs import KeptOutputs, outputs_beside, read_outputs
 
 _RUNNABLE_SUFFIXES = {suffix for each in FORMATS if each.records_in for suffix in each.suffixes}
 
@@ -40,7 +40,7 @@ class Build(NamedTuple):
     # Only if `compare` ran it.
     run: BuildRun | None = None
     # By method, if a recording kept them.
-    outputs: Mapping[str, KeptOutputs] | None = None
+    outputs: Outputs | None = None
 
 
 def open_builds(given: Any, ns_per_tick: float | None) -> list[Build]:
@@ -83,8 +83,7 @@ def _open(given: Any, label: str, ns_per_tick: float | None) -> Build:
     refuse_cut_off(artifact)
     check_recordings(ledger := Ledger(), label, items)
     doubts = (each for trace in traces for each in joining_findings(trace) if each.severity != "note")
-    kept = outputs_beside(traces[0].name) if traces else None
-    return Build(label, artifact, traces, [*ledger.findings, *doubts], None, read_outputs(kept) if kept else None)
+    return Build(label, artifact, traces, [*ledger.findings, *doubts], None, kept_beside(each.name for each in traces))
 
 
 def _is_dump(item: Any) -> bool:

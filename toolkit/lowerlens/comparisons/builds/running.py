@@ -12,8 +12,8 @@ from lowerlens.base.finding_codes import Severity
 from lowerlens.base.findings import Finding, finding
 from lowerlens.base.units import listed
 from lowerlens.comparisons.builds.opening import Build, BuildRun
+from lowerlens.comparisons.outputs import kept_beside
 from lowerlens.formats.table import format_of
-from lowerlens.wire.kept_outputs import outputs_beside, read_outputs
 
 _NO_RUNTIME = (
     "this Python has no ExecuTorch. Name one that has with python= (--python), or give another runner as command= "
@@ -23,7 +23,9 @@ _NO_RUNTIME = (
 _FOR_A_RUN = ("inputs", "python", "command", "tokens")
 
 
-def run_builds(builds: Sequence[Build], run: bool, options: Mapping[str, Any]) -> tuple[list[Build], list[Finding]]:
+def run_builds(
+    builds: Sequence[Build], run: bool, ns_per_tick: float | None, options: Mapping[str, Any]
+) -> tuple[list[Build], list[Finding]]:
     """`options` are the keywords of `record`. A build that has traces is not run again."""
     waiting = [each for each in builds if not each.traces]
     runnable = [each for each in waiting if format_of(each.artifact).records_in]
@@ -42,17 +44,17 @@ def run_builds(builds: Sequence[Build], run: bool, options: Mapping[str, Any]) -
     plan = runtime.plan_recording({sides[each.name]: each.artifact for each in runnable}, **options)
     with tempfile.TemporaryDirectory(prefix="lowerlens-") as folder:
         recorded = runtime.run_builds(plan, Path(folder), with_peak=True)
-        ran = {build.name: _as_run(build, each) for build, each in zip(runnable, recorded, strict=True)}
+        ran = {build.name: _as_run(build, each, ns_per_tick) for build, each in zip(runnable, recorded, strict=True)}
     if plan.seeded and any(each.outputs for each in ran.values()):
         message = (
             f"The inputs of {listed(map(repr, plan.seeded))} were only seeded, and real data can lose more or less."
         )
         findings.append(finding("inputs_seeded", f"{message} Give some as inputs= (--inputs)."))
-    has_run = any(each.traces for each in ran.values())
-    if has_run and not plan.runner.gives_outputs:
-        message = "SQNR is not known. To give outputs, command needs {debug_buffer}, and {inputs} or {input_files}."
-        findings.append(finding("sqnr_unknown", message))
-    if has_run and (given := [each.name for each in builds if each.traces]):
+    message = "The runner gave no outputs for an SQNR. A command needs {debug_buffer}, and {inputs} or {input_files}."
+    findings += (
+        finding("sqnr_unknown", message, name) for name, each in ran.items() if each.traces and each.outputs is None
+    )
+    if any(each.traces for each in ran.values()) and (given := [each.name for each in builds if each.traces]):
         message = f"The traces of {listed(given)} were not recorded in turns with the builds that ran here"
         findings.append(finding("times_apart", f"{message}. Their times compare only if the machine is the same."))
     return [ran.get(each.name, each) for each in builds], findings
@@ -69,16 +71,15 @@ def _sides(builds: Sequence[Build]) -> dict[str, str]:
     return {name: name if is_plain else f"build{number}" for number, name in enumerate(names, 1)}
 
 
-def _as_run(build: Build, recorded: Any) -> Build:
+def _as_run(build: Build, recorded: Any, ns_per_tick: float | None) -> Build:
     if recorded.error:
         # The message is written for a recording of two sides. Here its row names the build, and the others go on.
         named = f" of the {recorded.build.side}, {recorded.build.name},"
         return build._replace(
             run=BuildRun(str(recorded.error).replace(named, "").replace(" Nothing was recorded.", ""))
         )
-    kept = outputs_beside(str(recorded.traces[0]))
     return build._replace(
-        traces=recorded.open_traces(),
+        traces=recorded.open_traces(ns_per_tick),
         run=BuildRun(None, recorded.peak and recorded.peak.peak_bytes),
-        outputs=read_outputs(kept) if kept else None,
+        outputs=kept_beside(map(str, recorded.traces)),
     )
