@@ -84,7 +84,7 @@ def headline_of(builds: pd.DataFrame, ranking: Ranking) -> str:
         if len(best) == count:
             text = "no build beats another"
         elif len(best) == 1:
-            text = f"{best[0]} beats {'the other' if count == 2 else 'all the others'}"
+            text = f"{best[0]} beats {joined(_named(names, ranking.is_ranked & ~ranking.is_best))}"
         else:
             text = f"no other build beats {joined(best, 'or')}"
         leaders = _leaders(names, ranking) if len(best) > 1 else []
@@ -93,7 +93,7 @@ def headline_of(builds: pd.DataFrame, ranking: Ranking) -> str:
             text = f"Of the rest, {text}"
         elif not leaders and len(best) > 1:
             text = text[0].upper() + text[1:]
-        sentences.append(f"{text} in {nouns_of(ranking)}")
+        sentences.append(f"{text}, judged by {nouns_of(ranking)}")
     return ". ".join(sentences)
 
 

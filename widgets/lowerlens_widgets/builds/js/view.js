@@ -1,8 +1,8 @@
 // Builds side by side: their table, a plot of any two measures, and the same by module.
 
-import { noteList } from "../../precision/js/parts.js";
 import { largest, matcher, range, rowsWhere } from "../../shell/js/columns.js";
 import { element, fill } from "../../shell/js/dom.js";
+import { noteList } from "../../shell/js/notes.js";
 import { createScatter } from "../../shell/js/scatter.js";
 import { renderer } from "../../shell/js/shell.js";
 import { createTable } from "../../shell/js/table.js";
@@ -11,7 +11,7 @@ import { counted } from "../../shell/js/units.js";
 import { axisOf, formatChange } from "./measures.js";
 import { moduleTable } from "./modules.js";
 
-const [HEIGHT, NEUTRAL, CAP, LETTER_PX] = [270, -1, 4, 6.8];
+const [HEIGHT, NEUTRAL, CAP, LETTER_PX] = [270, -1, 4, 7.2];
 // An interval can be so wide that it would flatten the plot, so it is cut at this many times the largest value.
 const MOST_REACH = 1.5;
 const VERDICTS = { unchanged: "within the noise", unclear: "too little evidence to say" };
@@ -153,7 +153,7 @@ export const render = renderer((data, ui) => {
       value: (row) => values[row],
       format: (_, row) => texts[row],
       bar: column === "sqnr_db" || values.every((value) => value === most) ? null : (row) => (values[row] || 0) / most,
-      width: `${Math.ceil(LETTER_PX * largest([`${heading} ↓`, ...texts].map(({ length }) => length))) + 14}px`,
+      width: `${Math.ceil(LETTER_PX * largest([`${heading} ↓`, ...texts].map(({ length }) => length))) + 20}px`,
     };
   }
   const builds = createTable(ui, {

@@ -1,16 +1,5 @@
-// What the views of precision share: their notes, their figures, and the switch between the metric and SQNR.
-import { element } from "../../shell/js/dom.js";
+// What the views of precision share: their figures, and the switch between the metric and SQNR.
 import { switcher } from "../../shell/js/toolbar.js";
-
-const FIRST_NOTES = 3;
-
-export function noteList(notes) {
-  const shown = notes.length > FIRST_NOTES + 1 ? FIRST_NOTES : notes.length;
-  const note = (text) => element("div.ll-note", {}, text);
-  const summary = element("summary.ll-muted", {}, `${notes.length - shown} more findings`);
-  const more = shown < notes.length && element("details", {}, summary, notes.slice(shown).map(note));
-  return element("div", {}, notes.slice(0, shown).map(note), more);
-}
 
 export const formatMetric = (value) => (Number.isNaN(value) ? "" : String(Number(value.toPrecision(5))));
 export const tickDb = (value) => `${value} dB`;

@@ -1,10 +1,10 @@
 // The view of a quantization: each layer's bytes before and after, in the colour of the scheme that it got.
 import { bisect, groupRows, largest, matcher, range, rowsWhere } from "../../shell/js/columns.js";
+import { noteList } from "../../shell/js/notes.js";
 import { drawBox, fitPath, outlineSelected, ribbon } from "../../shell/js/pen.js";
 import { renderer } from "../../shell/js/shell.js";
 import { BYTES, counted, exactBytes, formatBytes, formatShare } from "../../shell/js/units.js";
 import { drawBottomAxis, Viewport } from "../../shell/js/viewport.js";
-import { noteList } from "./parts.js";
 
 const [LEFT, BAND, FLAG, NEUTRAL] = [46, 44, 4, -1];
 const TOPS = [24, 124];

@@ -1,11 +1,12 @@
 // The view of a sensitivity: what each layer gains by staying in float, against the bytes that this costs.
 import { matcher, range, rowsWhere } from "../../shell/js/columns.js";
 import { element, fill } from "../../shell/js/dom.js";
+import { noteList } from "../../shell/js/notes.js";
 import { createScatter } from "../../shell/js/scatter.js";
 import { renderer } from "../../shell/js/shell.js";
 import { toggle } from "../../shell/js/toolbar.js";
 import { BYTES, counted, formatBytes, formatDb } from "../../shell/js/units.js";
-import { formatGain, formatMetric, measureSwitch, noteList, tickDb } from "./parts.js";
+import { formatGain, formatMetric, measureSwitch, tickDb } from "./parts.js";
 
 const HEIGHT = 330;
 const HINT = "Select a layer for the call that keeps it in float. Shift+click adds others.";
