@@ -80,19 +80,11 @@ def test_only_true_lets_an_inconclusive_review_pass(tmp_path, allowed, status):
     assert run_action(tmp_path, **SIDES, command=REPLAY, processes="1", **{"allow-inconclusive": allowed})[0] == status
 
 
-@pytest.mark.parametrize(
-    ("limits", "status", "said"),
-    [
-        ({"max-ram": "1GB", "max-time": "1s\nforward=2s\n", "loader": "mmap"}, 0, "within 2s"),
-        ({"max-size": "1kB", "min-sqnr": "30"}, 1, "(?s)their floor cannot be held.*Failed: the size is .* over 1kB"),
-    ],
-)
-def test_the_ceilings_and_the_floor_gate_the_job_too(tmp_path, limits, status, said):
-    found, summary, kept = run_action(
-        tmp_path, **SIDES, command=REPLAY, processes="3", **limits, **{"time-budget": "500%"}
-    )
-    assert (found, len(kept)) == (status, 6)
-    assert re.search(said, summary)
+def test_a_broken_ceiling_counts_before_a_floor_that_cannot_be_held(tmp_path):
+    limits = {"max-size": "1kB", "min-sqnr": "30", "max-ram": "1GB", "loader": "mmap", "max-time": "1s\nforward=2s\n"}
+    status, summary, kept = run_action(tmp_path, **SIDES, command=REPLAY, processes="1", **limits)
+    assert (status, len(kept)) == (1, 6)
+    assert re.search("(?s)the floor cannot be held.*Failed: the size is .* over 1kB.*peak, mapped.*at most 2s", summary)
 
 
 def test_a_limit_reaches_the_commands(tmp_path):

@@ -35,7 +35,8 @@ def test_bad_input_gives_one_message_and_status_2(content, command, tmp_path):
 def test_every_frame_can_be_written_in_every_format(name, tmp_path):
     for frame, table in sample(name).frames.items():
         for suffix, read in (("csv", pd.read_csv), ("json", pd.read_json), ("parquet", pd.read_parquet)):
-            assert cli("table", ll.sample(name), frame, "-o", path := tmp_path / f"{frame}.{suffix}").exit_code == 0
+            path = tmp_path / f"{frame}.{suffix}"
+            assert cli("table", ll.sample(name), frame, "--alone", "-o", path).exit_code == 0
             assert len(read(path)) == len(table)
 
 

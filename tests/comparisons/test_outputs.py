@@ -5,6 +5,8 @@ import pytest
 
 import lowerlens as ll
 from common import cli, written_trace
+from lowerlens.comparisons.gate import Ledger
+from lowerlens.comparisons.outputs import compare_kept
 from lowerlens.wire.kept_outputs import KeptOutputs, write_outputs
 
 RIGHT = np.linspace(1, 2, 12, dtype=np.float32)
@@ -16,13 +18,13 @@ NOISY, BROKEN = RIGHT * 1.1, np.where(RIGHT > 1.9, np.nan, RIGHT)
 def sides(tmp_path):
     """The candidate takes half the time."""
 
-    def sides(before, after, inputs=b"same"):
-        for name, time, arrays, digest in (("old", 2000, before, b"same"), ("new", 1000, after, inputs)):
+    def sides(before, after):
+        for name, time, arrays in (("old", 2000, before), ("new", 1000, after)):
             (tmp_path / name).mkdir()
             for process in (1, 2, 3):
                 (tmp_path / name / f"model.{process}.etdp").write_bytes(written_trace([("add", time * 1000 + process)]))
             if arrays is not None:
-                write_outputs(tmp_path / name / "model.outputs.npz", {"forward": KeptOutputs(digest, arrays)})
+                write_outputs(tmp_path / name / "model.outputs.npz", {"forward": KeptOutputs(b"same", arrays)})
         return tmp_path / "old", tmp_path / "new"
 
     return sides
@@ -66,9 +68,17 @@ def test_a_new_nan_always_fails(sides, after):
         (([RIGHT * np.nan], [RIGHT * np.nan]), "NaN on both sides"),
     ],
 )
-def test_what_was_not_compared_is_said_and_holds_no_floor(sides, kept, reason):
-    old, new = sides(*kept)
+def test_what_cannot_be_compared_is_lacking_evidence(kept, reason):
+    before, after, inputs = (*kept, b"same")[:3]
+    given = [{"forward": KeptOutputs(b"same", before)}, after and {"forward": KeptOutputs(inputs, after)}]
+    compare_kept(ledger := Ledger(), given, ["forward"], has_floor=True)
+    assert reason in ledger.findings[0].message
+    assert [each.seen < each.needed for each in ledger.evidence] == [True]
+
+
+def test_what_was_not_compared_is_said_and_holds_no_floor(sides):
+    old, new = sides([RIGHT], None)
     review = ll.review(old, new)
-    assert (review.passed, reason in review.findings["message"][0]) == (True, True)
+    assert (review.passed, review.findings["code"].tolist()) == (True, ["outputs_not_compared"])
     assert cli("review", old, new, "--min-sqnr", 0, "--allow-inconclusive").exit_code == 2
     assert cli("check", new, "--baseline", old, "--min-sqnr", 0).exit_code == 2
