@@ -19,7 +19,9 @@ inputs:
   tokens:
     description: The length of a language model's prompt.
   processes:
-    description: How many processes run each side.
+    description: How many processes run each side. By default five, and more until the verdict is firm.
+  settle:
+    description: For how many seconds to add processes while the verdict is in doubt. By default 300, or 0 with processes.
   runs:
     description: How often a process runs each method.
   threads:
@@ -108,6 +110,7 @@ runs:
         LL_METHOD: ${{ inputs.method }}
         LL_TOKENS: ${{ inputs.tokens }}
         LL_PROCESSES: ${{ inputs.processes }}
+        LL_SETTLE: ${{ inputs.settle }}
         LL_RUNS: ${{ inputs.runs }}
         LL_THREADS: ${{ inputs.threads }}
         LL_TIMEOUT: ${{ inputs.timeout }}
@@ -152,6 +155,7 @@ runs:
           add method "$LL_METHOD"
           add tokens "$LL_TOKENS"
           add processes "$LL_PROCESSES"
+          add settle "$LL_SETTLE"
           add runs "$LL_RUNS"
           add threads "$LL_THREADS"
           add timeout "$LL_TIMEOUT"

@@ -67,6 +67,10 @@ def verify_rewrite(*arguments: object) -> Any:
     return import_module("lowerlens.comparisons.accuracy.verification").verify(*arguments)
 
 
+def make_settling(by_ops: bool) -> Any:
+    return import_module("lowerlens.comparisons.settling").Settling(by_ops)
+
+
 @working("Opening the explorer")
 def explore(*sources: Any) -> FileExplorer:
     """Open an explorer with every view of some files.

@@ -329,6 +329,9 @@ SECTIONS: dict[str, dict[str, Column]] = {
         "before": Column("str", "What it was."),
         "after": Column("str", "What it became."),
         "after_step": Column("Int64", "The step that it came after."),
+        "work_ratio": Column(
+            "Float64", "Its FLOPs or bytes over the baseline's, if the programs show that they differ."
+        ),
         "before_bytes": Column("Int64", "Its size before."),
         "after_bytes": Column("Int64", "Its size after."),
         "change_bytes": Column("Int64", "The difference of those."),

@@ -240,7 +240,8 @@ def _named_builds(words: tuple[str, ...]) -> dict[str, list[str]] | list[str]:
 @running.inputs
 @running.python
 @running.command
-@click.option("--processes", metavar="N", default=5, help="How many processes time each build.")
+@running.processes
+@running.settle
 @click.option("--runs", metavar="N", default=30, help="How often a process runs each method.")
 @click.option("--method", metavar="NAME", multiple=True, help="A method to run. By default all are.")
 @click.option("--tokens", metavar="N", type=int, help="The length of a language model's prompt.")

@@ -131,7 +131,8 @@ def rewrite(
 @click.argument("baseline")
 @click.argument("candidate")
 @click.option("-o", "--out", metavar="FOLDER", required=True, help="Where baseline/ and candidate/ are written.")
-@click.option("--processes", metavar="N", default=5, help="How many processes run each side.")
+@running.processes
+@running.settle
 @click.option("--runs", metavar="N", default=30, help="How often a process runs each method.")
 @running.inputs
 @click.option("--method", metavar="NAME", multiple=True, help="A method to run. By default all are.")
@@ -170,5 +171,5 @@ def record(
             progress=False if no_progress else None,
             **settings,
         )
-    recorded = counted(settings["processes"], "process", "processes")
+    recorded = counted(len(list(folders[0].glob("*.etdp"))), "process", "processes")
     say(f"Recorded {recorded} a side. Next: lowerlens review {shlex.join(map(str, folders))}")

@@ -16,6 +16,16 @@ output = click.option(
 python = click.option("--python", metavar="PATH", help="The Python, or the environment, that has ExecuTorch.")
 command = click.option("--command", metavar="TEMPLATE", help="Another runner, which is run without a shell.")
 inputs = click.option("--inputs", metavar="FILE", multiple=True, help="A .npz, a .bpte, or a .npy for each input.")
+processes = click.option(
+    "--processes", metavar="N", type=int, help="How many processes run each build. By default five or more."
+)
+settle = click.option(
+    "--settle",
+    "settle_s",
+    metavar="SECONDS",
+    type=float,
+    help="For how long to add processes while the verdict is in doubt. By default 300, or 0 with --processes.",
+)
 no_verify = click.option("--no-verify", is_flag=True, help="Do not run the program before and after.")
 
 

@@ -2,6 +2,7 @@
 how the two of a pair differ.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
@@ -180,6 +181,21 @@ def _difference(old: Operation, new: Operation) -> str | None:
     if not changes and old.delegated and new.delegated and old.op != new.op:
         changes.append(f"was {old.op}")
     return listed(dict.fromkeys(changes), 3) or None
+
+
+def _elements(operation: Operation) -> int | None:
+    shapes = (*(operation.inputs or ()), *(operation.outputs or ()))
+    is_known = operation.inputs is not None and all(each.dims is not None for each in shapes)
+    return sum(math.prod(each.dims or ()) for each in shapes) if is_known else None
+
+
+def work_ratio(old: Operation | None, new: Operation | None) -> float | None:
+    """How its FLOPs, its weights or its tensors changed, whichever did most. None if none did, or none is known."""
+    if old is None or new is None:
+        return None
+    amounts = ((old.flops, new.flops), (old.weight_bytes, new.weight_bytes), (_elements(old), _elements(new)))
+    ratios = [after / before for before, after in amounts if before and after and before != after]
+    return max(ratios, key=lambda each: abs(math.log(each)), default=None)
 
 
 def reasons(pairs: Sequence[OperationPair]) -> list[str | None]:

@@ -3,7 +3,7 @@ and the whole run. A review does so once, and a history for each build against t
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from lowerlens.base.frames import columns_of, make_frame
-from lowerlens.comparisons.pairs import pair_operations, paired_operations, reasons
+from lowerlens.comparisons.pairs import pair_operations, paired_operations, reasons, work_ratio
+from lowerlens.comparisons.peers import PLAIN, with_known_work, with_peers
 from lowerlens.comparisons.sides import SIDES
 from lowerlens.models.profile.model import Profile, split_phases
 from lowerlens.models.profile.op_names import op_key
-from lowerlens.models.profile.statistics import MARGIN, Comparison, Floats, compare, discoveries, peer_speeds, slowdowns
+from lowerlens.models.profile.statistics import MARGIN, Floats, compare, discoveries, slowdowns
 
 # By phase, the processes that have it, each under its number.
 ByPhase: TypeAlias = dict[str | None, dict[int, Profile]]
@@ -24,8 +25,6 @@ _TELLING_TICKS = 5
 # A process is disturbed if its typical op and its whole run take these many times as long as its siblings'.
 _DISTURBED_OPS, _DISTURBED_TOTAL = 1.2, 1.1
 OTHER = "other"
-# What an op's ratio is of: its plain times, or its times against those of its peers.
-PLAIN, PEERS = "time", "peers"
 # A change under this share of the run is no alarm, however certain.
 LEAST_SHARE = 0.005
 # A change this large that the data cannot confirm is called unclear rather than unchanged.
@@ -36,10 +35,9 @@ DOUBTFUL_TOTAL = 1.1
 _BEYOND_NOISE = 2
 # Minima agree if they change by half as much with this chance, and suffice for the whole run from this ratio on.
 _AGREEING_CHANCE, _PLAIN_RATIO = 0.05, 1.2
-# Against its peers an op is measured far more finely, so it gets a narrower margin.
-PEER_MARGIN = 0.02
 # Three processes can agree by chance. They cannot be trusted further than this share of their own runs' spread.
 _SPREAD_SHARE = 0.5
+_WEIGHT_OF_MINIMA = 0.3
 
 
 class Times(NamedTuple):
@@ -60,7 +58,7 @@ class SideTimes:
     times: Times
     # The whole run, as one column.
     whole: Times
-    # For every process given, its times with each run's speed taken out.
+    # For every process given, its times with each run's speed taken out, and drawn toward its minima.
     steady: Floats
     # How much the runs of one process differ, as the deviation of their logarithms.
     spread: float
@@ -86,6 +84,8 @@ def gather(profiles: Sequence[Profile], opposite_ns: float | None = None) -> Sid
         times[process, own[is_known]] = medians.to_numpy()[is_known]
         for table, name in ((steady, "steady_ns"), (minima, "least_ns")):
             table[process, own[is_known]] = profile.operations[name].fillna(medians).to_numpy(float)[is_known]
+    # Each has its own accidents: the one a slow stretch of a single op, the other one lucky run.
+    steady = steady ** (1 - _WEIGHT_OF_MINIMA) * minima**_WEIGHT_OF_MINIMA
     totals = np.maximum([each.total_ns for each in profiles], 1.0)
     telling = (times >= _TELLING_TICKS * operations["tick_ns"].to_numpy()).all(axis=0)
     slowdown = slowdowns(times[:, telling] if telling.any() else totals[:, None])
@@ -104,6 +104,12 @@ def gather(profiles: Sequence[Profile], opposite_ns: float | None = None) -> Sid
     least = np.maximum([each.least_ns or each.total_ns for each in profiles], 1.0)
     whole = Times(totals, least).map(lambda each: each[is_used, None])
     return SideTimes(operations, used, whole, np.nan_to_num(steady), spread, slowdown, is_slow, is_used, rows)
+
+
+def gather_both(old: Mapping[int, Profile], new: Mapping[int, Profile]) -> tuple[SideTimes, SideTimes]:
+    """The processes of one phase on both sides."""
+    old_ns, new_ns = (float(np.median([each.total_ns for each in side.values()])) for side in (old, new))
+    return gather(list(old.values()), new_ns), gather(list(new.values()), old_ns)
 
 
 def _rows_in(operations: pd.DataFrame, own: pd.DataFrame) -> Any:
@@ -150,7 +156,7 @@ TIME_CHANGE = columns_of(TimeChange)
 OPS = (
     {"op": "str", "event": "str", "method": "str", "baseline_instruction": "Int64", "candidate_instruction": "Int64"}
     | TIME_CHANGE
-    | {"reason": "str", "phase": "str", "module": "str", "basis": "str"}
+    | {"reason": "str", "phase": "str", "module": "str", "basis": "str", "work_ratio": "Float64"}
     | {f"{side}_weight_bytes": "Int64" for side in SIDES}
     | {f"{side}_node": "Int64" for side in SIDES}
 )
@@ -207,9 +213,11 @@ def judge(old: SideTimes, new: SideTimes) -> Judgement:
         new.times.map(lambda each: each[:, after[is_paired]]),
     )
     paired = pd.DataFrame(judged(*times, tick, least_ns, UNCLEAR_OP, deviation), pairs.index[is_paired])
-    paired = paired.assign(op=right["op"][is_paired], basis=PLAIN)
+    operations = paired_operations(old.operations, new.operations, pairs)
+    work = pd.Series([work_ratio(*each) for each in operations], pairs.index, float)[is_paired]
+    paired = paired.assign(op=right["op"][is_paired], basis=PLAIN, work_ratio=work)
     steady = old.steady[:, before[is_paired]], new.steady[:, after[is_paired]]
-    paired, least_op_ratio = _with_peers(paired, steady, tick, least_ns)
+    paired, least_op_ratio = with_peers(with_known_work(paired, steady, tick, least_ns), steady, tick, least_ns)
     ops = paired.reindex(pairs.index)
     ops = ops.assign(
         **{name: right[name].fillna(left[name]) for name in ("op", "event", "method", "module")},
@@ -223,7 +231,7 @@ def judge(old: SideTimes, new: SideTimes) -> Judgement:
         candidate_weight_bytes=right["weight_bytes"],
         change_ns=right["median_ns"].fillna(0) - left["median_ns"].fillna(0),
         verdict=np.select([before < 0, after < 0], ["added", "removed"], ops["verdict"].to_numpy(object)),
-        reason=np.array(reasons(paired_operations(old.operations, new.operations, pairs)), object),
+        reason=np.array(reasons(operations), object),
     )
     total = judge_total(old.whole, new.whole, deviation)
     groups = _groups(paired, times, tick, least_ns, deviation)
@@ -242,43 +250,6 @@ def judge_total(before: Times, after: Times, deviation: float) -> pd.DataFrame:
     if min(len(old), len(new)) > 1 and max(new.min() / old.max(), old.min() / new.max()) >= _BEYOND_NOISE:
         found["verdict"] = ["slower" if new.min() > old.max() else "faster"]
     return make_frame(TIME_CHANGE, found)
-
-
-def _with_peers(
-    paired: pd.DataFrame, steady: tuple[Floats, Floats], tick: Floats, least_ns: float
-) -> tuple[pd.DataFrame, float | None]:
-    """Test what plain times left open against its peers. That cannot see a change to most ops of a kind."""
-    count, times = len(steady[0]), np.vstack(steady) + tick / 2
-    is_open = ~paired["verdict"].isin(["slower", "faster"]).to_numpy()
-    # An op that surely changed is no measure for the others.
-    kinds = np.where(is_open, pd.factorize(op_key(paired["op"]))[0], -1)
-    speeds = peer_speeds(times, kinds, is_open & (times.mean(axis=0) >= least_ns))
-    tested = np.flatnonzero(~np.isnan(speeds[0]))
-    if not len(tested) or min(map(len, steady)) < 2:
-        return paired, None
-    relative = (times / speeds)[:, tested]
-    found = compare(relative[:count], relative[count:], margin=PEER_MARGIN)
-    is_sure = _sure_against_peers(found, relative[:count].mean(axis=0), kinds[tested], kinds, tick[tested], least_ns)
-    rows = paired.index[tested[is_sure]]
-    paired = paired.copy()
-    paired.loc[rows, ["ratio", "ratio_low", "ratio_high"]] = np.column_stack([found.ratio, found.low, found.high])[
-        is_sure
-    ]
-    paired.loc[rows, "verdict"] = np.where(found.ratio[is_sure] > 1, "slower", "faster")
-    paired.loc[rows, "basis"] = PEERS
-    return paired, float(np.median(found.least_ratios(len(tested))))
-
-
-def _sure_against_peers(found: Comparison, before: Floats, own: Any, kinds: Any, tick: Floats, least_ns: float) -> Any:
-    change = before * (found.ratio - 1)
-    is_sure = discoveries(found.p_value, np.ones(len(own), bool)) & (np.abs(change) > np.maximum(tick, least_ns / 5))
-    # Where half of a kind stands out, there is no telling which half moved.
-    for kind in np.unique(own[is_sure]):
-        is_sure &= (own != kind) | (2 * is_sure[own == kind].sum() < (kinds == kind).sum())
-    # One layer is often two ops, so they count together.
-    for direction in (change > 0, change < 0):
-        is_sure &= ~direction | (abs(change[is_sure & direction].sum()) > least_ns)
-    return is_sure
 
 
 def _groups(

@@ -8,9 +8,10 @@ from lowerlens.base.frames import rows_of
 from lowerlens.base.units import counted, printable
 from lowerlens.comparisons.diff.changes import Difference
 from lowerlens.comparisons.diff.comparison import Diff, diff_notes
+from lowerlens.comparisons.peers import PEERS
 from lowerlens.comparisons.review.result import Review, review_notes
 from lowerlens.comparisons.review.wording import notable, op_lines, ratio_text
-from lowerlens.comparisons.verdicts import OTHER, PEERS, TimeChange
+from lowerlens.comparisons.verdicts import OTHER, TimeChange
 from lowerlens_widgets.shell.palette import CHANGE_FILLS, NEUTRAL, VERDICT_FILLS
 from lowerlens_widgets.shell.scene import Scene
 

@@ -22,7 +22,8 @@ def compare(
     command: str | Sequence[PathLike] | None = None,
     *,
     run: bool = True,
-    processes: int = 5,
+    processes: int | None = None,
+    settle_s: float | None = None,
     runs: int = 30,
     method: str | Sequence[str] | None = None,
     tokens: int | None = None,
@@ -48,7 +49,9 @@ def compare(
         command: Another runner, as for `record`. Its `{side}` is the build's name if all names are plain words, and
             otherwise `build1`, `build2` and so on.
         run: Whether to run the programs.
-        processes: How many processes time each build.
+        processes: How many processes time each build. By default five, and more until each compares with the first.
+        settle_s: For how many seconds to add processes while the verdict is in doubt. By default 300, or none if
+            `processes` is given.
         runs: How often a process runs each method.
         method: The method to run and to count FLOPs of, or several. By default all. Size and RAM are of all.
         tokens: The length of a language model's prompt, as for `record`.
@@ -75,7 +78,7 @@ def compare(
     if loader not in LOADERS:
         raise UsageError(f"There is no loader {loader!r}, only {listed(map(repr, LOADERS))}.")
     counts = {"processes": processes, "runs": runs, "threads": threads}
-    counts = {name: as_count(count, name) for name, count in counts.items()}
+    counts = {name: as_count(count, name) for name, count in counts.items() if count is not None}
     check_positive(timeout_s, "timeout_s")
     if ns_per_tick is not None:
         check_positive(ns_per_tick, "ns_per_tick")
@@ -84,7 +87,9 @@ def compare(
     for build in opened:
         _check_methods(build, methods or ())
     options = {"inputs": inputs, "python": python, "command": command, "method": methods, "tokens": tokens}
-    ran, findings = run_builds(opened, run, ns_per_tick, options | counts | {"timeout_s": timeout_s})
+    ran, findings = run_builds(
+        opened, run, ns_per_tick, options | counts | {"timeout_s": timeout_s, "settle_s": settle_s}
+    )
     return Comparison(ran, findings, methods, setup | {"loader": loader})
 
 

@@ -9,17 +9,16 @@ import numpy as np
 import pandas as pd
 
 from lowerlens.base.frames import make_frame
+from lowerlens.comparisons.peers import PEER_MARGIN, PEERS
 from lowerlens.comparisons.sides import SIDES
 from lowerlens.comparisons.verdicts import (
     DOUBTFUL_TOTAL,
     LEAST_SHARE,
-    PEER_MARGIN,
-    PEERS,
     TIME_CHANGE,
     UNCLEAR_OP,
     Judgement,
     SideTimes,
-    gather,
+    gather_both,
     judge,
     judged,
     least_deviation,
@@ -47,9 +46,7 @@ class PhaseReview:
 
     @cached_property
     def sides(self) -> tuple[SideTimes, SideTimes]:
-        usual = [float(np.median([one.total_ns for one in each.values()])) for each in self.profiles]
-        old, new = (gather(list(each.values()), other) for each, other in zip(self.profiles, usual[::-1], strict=True))
-        return old, new
+        return gather_both(*self.profiles)
 
     @cached_property
     def found(self) -> Judgement:

@@ -52,17 +52,8 @@ _FORMAT, _VERSION = "lowerlens review", 3
 VERDICT = "verdict"
 # The version with which each frame came, and the columns that came with version 2.
 _NEW_FRAMES = {"phases": 2, "modules": 2, "evidence": 3, "outputs": 3}
-_NEW_COLUMNS = (
-    "phase",
-    "module",
-    "basis",
-    "baseline_weight_bytes",
-    "candidate_weight_bytes",
-    "baseline_node",
-    "candidate_node",
-    "growth_low",
-    "growth_high",
-)
+_NEW_COLUMNS = {"phase": 2, "module": 2, "basis": 2, "growth_low": 2, "growth_high": 2, "work_ratio": 3}
+_NEW_COLUMNS |= {f"{side}_{name}": 2 for side in SIDES for name in ("weight_bytes", "node")}
 # What columns of `budgets` were called before version 3.
 _FORMER_NAMES = {"growth": "change", "growth_low": "change_low", "growth_high": "change_high"}
 
@@ -305,7 +296,7 @@ def _document_type(version: int) -> type[msgspec.Struct]:
     for name, columns in (_STORED | ({"total": TIME_CHANGE} if version == 1 else {})).items():
         if version < _NEW_FRAMES.get(name, 1):
             continue
-        kept = {column: dtype for column, dtype in columns.items() if version > 1 or column not in _NEW_COLUMNS}
+        kept = {column: dtype for column, dtype in columns.items() if version >= _NEW_COLUMNS.get(column, 1)}
         row = msgspec.defstruct(
             name,
             [(column, types[dtype]) for column, dtype in kept.items()],

@@ -11,9 +11,10 @@ from lowerlens.base.frames import rows_of
 from lowerlens.base.units import counted, format_bytes, format_ns, signed, times
 from lowerlens.comparisons.budgets import budget_sentences
 from lowerlens.comparisons.outputs import NOT_COMPARED
+from lowerlens.comparisons.peers import PEERS
 from lowerlens.comparisons.reports import LEAST_MERGED, with_place
 from lowerlens.comparisons.sides import SIDES
-from lowerlens.comparisons.verdicts import LEAST_SHARE, OTHER, PEERS, TimeChange
+from lowerlens.comparisons.verdicts import LEAST_SHARE, OTHER, TimeChange
 from lowerlens.models.layers.folding import Folding
 from lowerlens.models.profile.op_names import layer_noun, op_key
 
@@ -169,13 +170,25 @@ def review_headline(verdict: str, frames: Frames) -> str:
     if verdict == "improved":
         return f"{lead}; {_causes(gains, is_named)}" if gains else f"{lead}, spread over the whole run"
     if verdict == "unchanged":
-        return f"{lead}, which is within the noise{_reach(phases[-1])}"
+        grown = f". {growth}" if (growth := unconfirmed_growth(frames["ops"])) else ""
+        return f"{lead}, which is within the noise{_reach(phases[-1])}{grown}"
     doubtful = next((each for each in phases if each.verdict == "inconclusive"), phases[-1])
     weak = "too few traces" if doubtful.ratio_low is None else "too much noise"
     largest = next(causes(lines, "unclear", "added", "removed"), None)
     return f"{lead}, with {weak} to be sure{_reach(doubtful)}" + (
         f"; the largest change is {largest.label}" if largest else ""
     )
+
+
+def unconfirmed_growth(ops: pd.DataFrame) -> str | None:
+    """What the programs show is a fact, whatever the times say."""
+    grown = ops[(ops["work_ratio"].fillna(1) > 1) & (ops["verdict"] != "slower")]
+    if grown.empty:
+        return None
+    first = op_lines(grown.nlargest(1, "candidate_ns"))[0]
+    why = f" ({first.reason})" if first.reason else ""
+    who = f"{first.label}{why} has" if len(grown) == 1 else f"{len(grown):,} ops, such as {first.label}{why}, have"
+    return f"{who} more FLOPs or bytes than before, but {'is' if len(grown) == 1 else 'are'} not surely slower"
 
 
 def _regression(phases: list[PhaseRow], losses: list[ChangeLine], gains: list[ChangeLine], is_named: bool) -> str:
@@ -293,6 +306,8 @@ def explanations(frames: Frames) -> list[str]:
     phases = rows_of(frames["phases"], PhaseRow)
     notes = budget_sentences(frames["budgets"], frames["findings"], {each.phase: each.verdict for each in phases})
     notes += map(with_place, rows_of(frames["findings"], Finding))
+    is_in_headline = all(each.verdict == "unchanged" for each in phases)
+    notes += [f"{growth}."] if not is_in_headline and (growth := unconfirmed_growth(frames["ops"])) else []
     notes += dict.fromkeys(filter(None, (reach_sentence(each, len(phases) > 1) for each in phases)))
     used = frames["processes"].groupby("side")["used"].sum()
     baseline = counted(used["baseline"], "process", "processes")

@@ -21,7 +21,7 @@ def record(
     baseline: Any,
     candidate: Any,
     out: PathLike,
-    processes: int = 5,
+    processes: int | None = None,
     runs: int = 30,
     inputs: Any = None,
     python: PathLike | None = None,
@@ -31,6 +31,7 @@ def record(
     tokens: int | None = None,
     values: bool = False,
     threads: int = 1,
+    settle_s: float | None = None,
     timeout_s: float = 600,
     overwrite: bool = False,
     progress: bool | None = None,
@@ -44,7 +45,7 @@ def record(
             .etrecord.
         candidate: The same for the other side.
         out: Where `baseline` and `candidate` are written. They appear once all processes have ended well.
-        processes: How many processes run each side.
+        processes: How many processes run each side. By default five, and more until the verdict is firm.
         runs: How often a process runs each method.
         inputs: An array or a torch tensor, a list of them, a dict of them by the names of the arguments, a .npy, .npz
             or .bpte file, or a dict of those by method. A method without any gets a bundled side's first test case
@@ -61,6 +62,8 @@ def record(
             `candidate_values`, for `accuracy`. That run is of a copy whose inner tensors are exposed. A command must
             then have `{debug_buffer}`, which is empty when it is timed.
         threads: The size of the runtime's thread pool.
+        settle_s: For how many seconds to add processes while the verdict is in doubt. By default 300, or none if
+            `processes` is given.
         timeout_s: How long one process may take.
         overwrite: Replace the files that an earlier recording wrote in `out`, its values too. Other files stay.
         progress: Whether a terminal or a notebook shows the progress. By default it does after a second.
@@ -82,6 +85,7 @@ def record(
         method=method,
         tokens=tokens,
         processes=processes,
+        settle_s=settle_s,
         runs=runs,
         threads=threads,
         timeout_s=timeout_s,

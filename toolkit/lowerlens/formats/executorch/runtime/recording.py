@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowerlens.base.arguments import PathLike, as_integer, check_positive
+from lowerlens.base.bridge import make_settling
 from lowerlens.base.errors import RunnerError, UsageError
 from lowerlens.base.progress import counting, working
 from lowerlens.formats.executorch.dtypes import numpy_dtype
@@ -29,6 +31,8 @@ from lowerlens.wire.kept_outputs import SUFFIX, KeptOutputs, write_outputs
 from lowerlens.wire.manifest import write_manifest
 from lowerlens.wire.source import MemorySource
 
+_PROCESSES, _SETTLE_S = 5, 300
+
 
 class Plan(NamedTuple):
     runner: Runner
@@ -44,6 +48,8 @@ class Plan(NamedTuple):
     timeout_s: float
     # The methods that take inputs, and were given none.
     seeded: list[str]
+    # For how long further processes may be added while a verdict is in doubt.
+    settle_s: float = 0
 
 
 class RecordedBuild(NamedTuple):
@@ -80,12 +86,17 @@ def plan_recording(
     *,
     method: str | Sequence[str] | None = None,
     tokens: int | None = None,
-    processes: int = 5,
+    processes: int | None = None,
+    settle_s: float | None = None,
     runs: int = 30,
     threads: int = 1,
     timeout_s: float = 600,
 ) -> Plan:
     """Every mistake in the arguments is found here, before anything runs."""
+    settle_s = _SETTLE_S * (processes is None) if settle_s is None else settle_s
+    if settle_s != 0:
+        check_positive(settle_s, "settle_s")
+    processes = _PROCESSES if processes is None else processes
     counts = {"processes": processes, "runs": runs, "threads": threads} | ({} if tokens is None else {"tokens": tokens})
     for name, count in counts.items():
         as_integer(count, name)
@@ -104,7 +115,9 @@ def plan_recording(
     calls = plan_calls(builds, slots, firsts, int(runs), tokens, runner.takes_one_call) if runner.takes_inputs else []
     kept = first_calls(calls) + [call for own in batches.values() for call in own[1:]]
     seeded = [name for name in methods if slots[name] and name not in batches]
-    return Plan(runner, builds, methods, calls, kept, int(processes), int(runs), int(threads), timeout_s, seeded)
+    return Plan(
+        runner, builds, methods, calls, kept, int(processes), int(runs), int(threads), timeout_s, seeded, settle_s
+    )
 
 
 def run_builds(plan: Plan, folder: Path, with_peak: bool = False, *, with_outputs: bool = True) -> list[RecordedBuild]:
@@ -154,7 +167,8 @@ def take_turns(
             recorded[at] = RecordedBuild(plan.builds[at], folders[at], [], error=error)
 
     with counting(len(recorders) * plan.processes, "processes") as turns_taken:
-        for process in range(1, plan.processes + 1):
+        for process, planned in _turns(plan, recorded, not goes_on):
+            turns_taken.total = len(recorders) * planned
             # Whatever an early or a late place costs, all builds pay it alike.
             for at in range(len(recorders))[:: 1 if process % 2 else -1]:
                 if not recorded[at].error:
@@ -169,6 +183,21 @@ def take_turns(
                 peak = measure_peak(recorder.build, plan.runner, calls, plan.timeout_s) if with_peak else None
                 recorded[at] = recorded[at]._replace(outputs=outputs, peak=peak)
     return recorded
+
+
+def _turns(plan: Plan, recorded: list[RecordedBuild], by_ops: bool) -> Iterator[tuple[int, int]]:
+    """Each turn's number, and how many are planned by then. `recorded` grows meanwhile."""
+    planned, judged = plan.processes, 0
+    yield from ((process, planned) for process in range(1, planned + 1))
+    if not plan.settle_s or len(recorded) < 2:
+        return
+    settling, end = make_settling(by_ops), time.monotonic() + plan.settle_s
+    while not settling.is_firm([each._replace(traces=each.traces[judged:]).open_traces() for each in recorded]):
+        judged, planned = planned, 2 * planned
+        for process in range(judged + 1, planned + 1):
+            if time.monotonic() >= end:
+                return
+            yield process, planned
 
 
 def _keep_outputs(plan: Plan, recorder: Recorder) -> dict[str, list[Elements]] | None:
