@@ -1,4 +1,4 @@
-"""False alarms and power of a review, on the corpus's real recordings: python tests/support/power.py
+"""False alarms and power of a review, on the corpus's real recordings, on which its thresholds were chosen.
 
 Each folder has nine processes of a program, nine more of the same, and nine with one layer a tenth wider. A trial is
 any stretch of consecutive turns.
@@ -6,7 +6,6 @@ any stretch of consecutive turns.
 
 import lzma
 from collections import Counter
-from dataclasses import replace
 from functools import cache
 
 import lowerlens as ll
@@ -22,15 +21,8 @@ def profile(folder, side, turn):
     return profile_of(ll.load(lzma.decompress((CORPUS / f"subtle/{folder}/{side}.{turn}.etdp.xz").read_bytes())))
 
 
-def slowed(each, factor):
-    """Every op alike."""
-    times = {name: each.operations[name] * factor for name in ("median_ns", "steady_ns", "least_ns")}
-    totals = {"total_ns": each.total_ns * factor, "least_ns": each.least_ns * factor}
-    return replace(each, operations=each.operations.assign(**times), **totals)
-
-
-def outcomes(processes, factors=()):
-    """Of the `trials`, how many were false alarms, caught the wider layer, and caught each factor on all ops."""
+def outcomes(processes):
+    """Of the `trials`, how many were false alarms, and how many caught the wider layer."""
     counts = Counter()
     for folder in FOLDERS:
         for first in range(1, TURNS - processes + 2):
@@ -43,13 +35,4 @@ def outcomes(processes, factors=()):
                 counts["trials"] += 1
                 counts["alarms"] += judge(sides[one], sides[other]).verdict in ("regressed", "improved")
                 counts["caught"] += judge(sides[one], sides["slower"]).verdict == "regressed"
-                for factor in factors:
-                    counts[factor] += (
-                        judge(sides[one], gather([slowed(each, factor) for each in own[other]])).verdict == "regressed"
-                    )
     return counts
-
-
-if __name__ == "__main__":
-    for processes in (2, 3, 4, 5):
-        print(processes, "processes a side:", dict(outcomes(processes, (1.25, 1.5))))
