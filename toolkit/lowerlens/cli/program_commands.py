@@ -51,7 +51,8 @@ def optimize(
         say(f"  {name}: {counted(len(changes), 'change')}")
     for message in result.findings.loc[result.findings["code"] != "method_kept", "message"]:
         say(message)
-    running.verify_and_save(result, output, overwrite, not no_verify, inputs, runner)
+    running.verify(result, not no_verify, inputs, runner)
+    running.save(result, output, overwrite)
 
 
 @click.command()
@@ -124,7 +125,8 @@ def rewrite(
         if wanted:
             results.append(run(results[-1] if results else program, **arguments))
             say(f"{run.__name__}: {results[-1].headline}")
-    running.verify_and_save(chained(results), output, overwrite, not no_verify, inputs, runner)
+    running.verify(whole := chained(results), not no_verify, inputs, runner)
+    running.save(whole, output, overwrite)
 
 
 @click.command(context_settings={"show_default": True})

@@ -98,7 +98,8 @@ def quantize(
     if result.after is result.before:
         complain("Nothing was written.")
         raise click.exceptions.Exit(2)
-    running.verify_and_save(result, output, overwrite, not no_verify, inputs, runner, min_sqnr)
+    running.verify(result, not no_verify, inputs, runner, min_sqnr)
+    running.save(result, output, overwrite)
 
 
 @click.command()
@@ -147,8 +148,9 @@ def tune(
             _program(file), running.given(inputs), min_sqnr, schemes=schemes or SCHEMES, **settings, **runner
         )
     _say_result(result)
+    running.verify(result, True, inputs, runner)
     with all_or_none():
         if save_scheme:
             document = {"format": _FORMAT, "format_version": _VERSION, "scheme": result.scheme}
             save_bytes(f"{json.dumps(document, indent=2)}\n".encode(), save_scheme, overwrite)
-        running.verify_and_save(result, output, overwrite, True, inputs, runner)
+        running.save(result, output, overwrite)

@@ -46,14 +46,8 @@ def settings(decorated: Callable[..., Any]) -> Callable[..., Any]:
     return decorated
 
 
-def verify_and_save(
-    result: Any,
-    path: str | None,
-    overwrite: bool,
-    verifies: bool,
-    files: tuple[str, ...],
-    runner: dict[str, Any],
-    min_sqnr_db: float | None = None,
+def verify(
+    result: Any, verifies: bool, files: tuple[str, ...], runner: dict[str, Any], min_sqnr_db: float | None = None
 ) -> None:
     """A floor is a gate, so with one nothing is written that was not measured."""
     from lowerlens.pte import runner_at_hand
@@ -68,6 +62,9 @@ def verify_and_save(
         way_out = " --no-verify writes it all the same." if min_sqnr_db is None else ""
         with runner_output(f"Not verified, so nothing was written.{way_out}"):
             _verify(result, files, runner, min_sqnr_db)
+
+
+def save(result: Any, path: str | None, overwrite: bool) -> None:
     say(
         "Nothing was written; -o names a file."
         if path is None

@@ -61,7 +61,9 @@ def test_split_weights_are_saved_beside_the_program_and_join_again(tmp_path):
     assert ll.load(path).named_data.empty
     assert not stored(ll.load(path), ["constant"])
     joined = ll.pte.join_weights(path).after
-    assert joined.layers().modules.equals(split.before.layers().modules)
+    # RAM counts the tables, which now also name each constant.
+    old, new = (each.layers().modules.drop(columns="ram_bytes") for each in (split.before, joined))
+    assert new.equals(old)
     for program in (ll.load(path, data=tmp_path / "m.ptd"), ll.load(bytes_of(joined))):
         assert (stored(program), named(program)) == (stored(split.before), named(split.before))
 
