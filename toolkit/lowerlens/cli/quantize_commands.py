@@ -34,12 +34,12 @@ def _say_result(result: Any) -> None:
 
 def _read_scheme(path: str) -> dict[str, str | None]:
     from lowerlens.wire.source import open_source
-    from lowerlens.wire.text import decode_text, parse_json
+    from lowerlens.wire.text import decode_text, parse_json, unfenced
 
     source = open_source(Path(path), "--scheme-file")
     with about_file(source.name):
-        match parse_json(decode_text(source.whole())):
-            case {"format": form, "format_version": version, "scheme": dict(scheme)} if form == _FORMAT:
+        match parse_json(unfenced(decode_text(source.whole()))):
+            case {"format": form, "format_version": int(version), "scheme": dict(scheme)} if form == _FORMAT:
                 if version != _VERSION:
                     raise FormatError(f"has version {version!r}, and this lowerlens reads {_VERSION}. Upgrade it.")
                 return scheme
