@@ -1,12 +1,13 @@
 """What is odd about a file that could still be read."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import pandas as pd
 
+from lowerlens.base.arrays import objects
 from lowerlens.base.finding_codes import CODES, Gate, Severity
-from lowerlens.base.frames import columns_of, frame_of_rows
+from lowerlens.base.frames import frame_of_rows
 from lowerlens.base.units import encodable
 
 _SEVERITIES = ("error", "warning", "note")
@@ -14,6 +15,9 @@ _SEVERITIES = ("error", "warning", "note")
 # The one code that every format shares: part of the file is not there.
 CUT_OFF = "cut_off"
 JOINED, NOT_JOINED, REFUSED = JOINING_CODES = "joined", "not_joined", "companion_refused"
+
+# The method, the instruction and the node, as in `models/place.py`.
+OperationPlace: TypeAlias = tuple[str | None, int | None, int | None]
 
 
 class Finding(NamedTuple):
@@ -23,16 +27,25 @@ class Finding(NamedTuple):
     code: str
     message: str
     place: str | None = None
+    # The places of the operations that it is about. No frame shows them.
+    about: tuple[OperationPlace, ...] = ()
 
 
-FINDINGS = dict.fromkeys(columns_of(Finding), "str")
+FINDINGS = dict.fromkeys(("severity", "code", "message", "place"), "str")
 
 
-def finding(code: str, message: str, place: str | None = None, *, severity: Severity | None = None) -> Finding:
+def finding(
+    code: str,
+    message: str,
+    place: str | None = None,
+    *,
+    severity: Severity | None = None,
+    about: Iterable[OperationPlace] = (),
+) -> Finding:
     """`severity` chooses among those that the code declares, in place of its usual one."""
     declared = CODES[code].severities
     assert severity is None or severity in declared, f"{code} is not declared as a {severity}"
-    return Finding(severity or declared[0], code, message, place)
+    return Finding(severity or declared[0], code, message, place, tuple(about))
 
 
 UNDECODED_TEXT = finding(
@@ -52,12 +65,22 @@ def as_evidence(findings: Iterable[Finding], gate: Gate, place: str) -> list[Fin
 
 
 def by_severity(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(dict.fromkeys(findings), key=lambda found: _SEVERITIES.index(found.severity))
+    """Those that read alike become one, which is about the operations of all."""
+    merged: dict[Finding, list[OperationPlace]] = {}
+    for found in findings:
+        merged.setdefault(found._replace(about=()), []).extend(found.about)
+    whole = (found._replace(about=tuple(dict.fromkeys(about))) for found, about in merged.items())
+    return sorted(whole, key=lambda found: _SEVERITIES.index(found.severity))
 
 
 def _row(found: Finding) -> dict[str, str | None]:
-    return {name: text and encodable(text) for name, text in found._asdict().items()}
+    return {name: text and encodable(text) for name, text in zip(FINDINGS, found[:-1], strict=True)}
 
 
 def findings_frame(findings: Iterable[Finding]) -> pd.DataFrame:
     return frame_of_rows(FINDINGS, map(_row, by_severity(findings)))
+
+
+def findings_in(table: pd.DataFrame) -> list[Finding]:
+    """The reverse of `findings_frame`, but for what each is about."""
+    return [Finding(*row) for row in zip(*(objects(table[name]).tolist() for name in FINDINGS), strict=True)]

@@ -18,8 +18,7 @@ from lowerlens.base.artifact import (
     title_of,
 )
 from lowerlens.base.errors import LowerlensError, UsageError
-from lowerlens.base.findings import Finding
-from lowerlens.base.frames import rows_of
+from lowerlens.base.findings import findings_in
 from lowerlens.base.private_paths import shared_json
 from lowerlens.base.units import listed
 from lowerlens.cli import options, tables
@@ -61,7 +60,7 @@ def info(files: tuple[str, ...], as_json: bool, **companions: Any) -> None:
 
 
 def _say_summary(artifact: Artifact, is_first: bool) -> None:
-    findings = rows_of(artifact.findings, Finding)
+    findings = findings_in(artifact.findings)
     rows = [*artifact.summary().items(), ("frames", ", ".join(artifact.frames))]
     rows += [
         (each.severity, f"{each.message} [{', '.join(filter(None, [each.code, each.place]))}]")

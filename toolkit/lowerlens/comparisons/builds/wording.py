@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lowerlens.base.findings import Finding
+from lowerlens.base.findings import findings_in
 from lowerlens.base.frames import rows_of
 from lowerlens.base.units import format_bytes, format_db, format_flops, format_ns, listed
 from lowerlens.comparisons.builds.outputs import CRASHED, NOT_FINITE, NOT_RUN
@@ -135,7 +135,7 @@ def table_of(
 def notes_of(findings: pd.DataFrame, names: Sequence[str]) -> list[str]:
     """What is said of several builds is said once. A runner's output stays in `findings`, but for its last line."""
     places: dict[str, list[str]] = {}
-    for each in rows_of(findings, Finding):
+    for each in findings_in(findings):
         first, *output = each.message.split("\n")
         places.setdefault(" ".join([first, *(line.lstrip(" |") for line in output[-1:])]), []).extend(
             filter(None, [each.place])

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from lowerlens.base.findings import Finding
+from lowerlens.base.findings import findings_in
 from lowerlens.base.frames import frame, rows_of
 from lowerlens.base.units import format_bytes, format_db, format_ns
 from lowerlens.comparisons.check.limits import FAILED, PASSED, RAM, SIZE, SQNR, TIME, Limit
@@ -57,7 +57,7 @@ class Check(ComparisonResult):
             return f"Failed: {'; '.join(_clause(each, limits) for each in failed)}"
         if self.passed:
             return f"Passed: {'; '.join(_clause(each, limits) for each in limits)}"
-        errors = (with_place(each) for each in rows_of(self.findings, Finding) if each.severity == "error")
+        errors = (with_place(each) for each in findings_in(self.findings) if each.severity == "error")
         return f"Not passed: {next(errors, 'A limit could not be judged').rstrip('.')}"
 
     def _report(self) -> Report:
@@ -65,7 +65,7 @@ class Check(ComparisonResult):
         rows = [
             [label(each, limits), each.outcome, found_text(each), allowed_text(each), each.basis] for each in limits
         ]
-        notes = list(map(with_place, rows_of(self.findings, Finding)))
+        notes = list(map(with_place, findings_in(self.findings)))
         return Report(_HEADINGS, rows, notes, any(each.outcome == FAILED for each in limits))
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from lowerlens.base.artifact import Artifact, joining_findings, label_of, refuse_cut_off
 from lowerlens.base.errors import UsageError
-from lowerlens.base.findings import Finding, findings_frame
+from lowerlens.base.findings import findings_frame, findings_in
 from lowerlens.base.frames import frame, frame_of, rows_of
 from lowerlens.base.progress import working
 from lowerlens.base.units import counted, format_bytes, signed
@@ -197,4 +197,4 @@ class Diff(ComparisonResult):
 
 
 def diff_notes(diff: Diff) -> list[str]:
-    return [*budget_sentences(diff.budgets, diff.findings), *map(with_place, rows_of(diff.findings, Finding))]
+    return [*budget_sentences(diff.budgets, diff.findings), *map(with_place, findings_in(diff.findings))]

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import pandas as pd
 
-from lowerlens.base.findings import Finding
+from lowerlens.base.findings import findings_in
 from lowerlens.base.frames import rows_of
 from lowerlens.base.units import counted, format_bytes, format_ns, signed, times
 from lowerlens.comparisons.budgets import budget_sentences
@@ -157,7 +157,7 @@ class PhaseRow(NamedTuple):
 def review_headline(verdict: str, frames: Frames) -> str:
     phases, lines = rows_of(frames["phases"], PhaseRow), notable(frames)
     is_named = len(phases) > 1
-    errors = [each for each in rows_of(frames["findings"], Finding) if each.severity == "error"]
+    errors = [each for each in findings_in(frames["findings"]) if each.severity == "error"]
     # The verdict is about time, which is sound without the outputs.
     errors = [each for each in errors if each.code != NOT_COMPARED]
     if errors and verdict != "regressed":
@@ -305,7 +305,7 @@ def review_table(frames: Frames) -> tuple[list[list[str]], list[str]]:
 def explanations(frames: Frames) -> list[str]:
     phases = rows_of(frames["phases"], PhaseRow)
     notes = budget_sentences(frames["budgets"], frames["findings"], {each.phase: each.verdict for each in phases})
-    notes += map(with_place, rows_of(frames["findings"], Finding))
+    notes += map(with_place, findings_in(frames["findings"]))
     is_in_headline = all(each.verdict == "unchanged" for each in phases)
     notes += [f"{growth}."] if not is_in_headline and (growth := unconfirmed_growth(frames["ops"])) else []
     notes += dict.fromkeys(filter(None, (reach_sentence(each, len(phases) > 1) for each in phases)))

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import pandas as pd
 
 from lowerlens.base.frames import frame_of, rows_of
+from lowerlens.formats.xla.hlo.arguments import Argument, readers_of, scopes_by_path
 from lowerlens.formats.xla.hlo.costs import moved_bytes, work_of
 from lowerlens.formats.xla.hlo.index import Indexed
 from lowerlens.formats.xla.hlo.module import HloModule
-from lowerlens.formats.xla.hlo.owners import Argument, readers_of, scopes_by_path
 from lowerlens.formats.xla.hlo.schema import size_bytes
 from lowerlens.formats.xla.hlo.scopes import SEPARATOR, primitive_of
 from lowerlens.models.layers.gaps import Counted, gap_findings, in_branches, over_a_run, total
@@ -33,7 +33,7 @@ class Held(NamedTuple):
 
 
 def module_weights(module: HloModule) -> list[Held]:
-    arguments, found = module.holders.arguments, list[Held]()
+    arguments, found = module.arguments, list[Held]()
     nodes = [(node, arguments[number]) for number, node in module.flow.arguments.items()]
     for node in module.flow.constants:
         nodes.append((node, Argument(node.name, module.shapes.of(node.instruction.stored.shape).shape)))

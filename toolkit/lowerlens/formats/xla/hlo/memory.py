@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from lowerlens.base.frames import frame_of, rows_of
 from lowerlens.formats.xla.fields import text
+from lowerlens.formats.xla.hlo.arguments import Argument
 from lowerlens.formats.xla.hlo.assignment import Allocation, Assigned
-from lowerlens.formats.xla.hlo.owners import Argument, Holder, Holders
+from lowerlens.formats.xla.hlo.holders import Holder, Holders
 from lowerlens.formats.xla.hlo.schema import hlo_text
 from lowerlens.formats.xla.live_ranges import Occupants, Span, Storage, accessed_spans, joined
 from lowerlens.models.memory.buffers import OTHER_SPACES, Arena, Buffer

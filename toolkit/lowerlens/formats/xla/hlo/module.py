@@ -4,11 +4,13 @@ from functools import cached_property
 from typing import Any
 
 from lowerlens.formats.xla.fields import text
+from lowerlens.formats.xla.hlo.arguments import Argument, read_arguments
 from lowerlens.formats.xla.hlo.assignment import HloValues, Scheduled, assigned_values, flattened
 from lowerlens.formats.xla.hlo.flow import Flow
+from lowerlens.formats.xla.hlo.holders import Holders
 from lowerlens.formats.xla.hlo.index import Index
 from lowerlens.formats.xla.hlo.loops import Loops
-from lowerlens.formats.xla.hlo.owners import HloOwners, Holders
+from lowerlens.formats.xla.hlo.owners import HloOwners
 from lowerlens.formats.xla.hlo.schema import HloProto, KnownShapes
 from lowerlens.formats.xla.hlo.scopes import Stacks
 
@@ -45,8 +47,12 @@ class HloModule:
         return HloOwners(self.index, self.flow, self.stacks)
 
     @cached_property
+    def arguments(self) -> dict[int | None, Argument]:
+        return read_arguments(self.flow, self.owners)
+
+    @cached_property
     def holders(self) -> Holders:
-        return Holders(self.index, self.flow, self.owners)
+        return Holders(self.index, self.flow, self.owners, self.arguments)
 
     @cached_property
     def sequence(self) -> list[Scheduled]:

@@ -99,7 +99,7 @@ def instruction_rows(module: HloModule) -> Iterator[InstructionRow]:
 
 def parameter_rows(module: HloModule) -> Iterator[ParameterRow]:
     for number, node in sorted(module.flow.arguments.items()):
-        argument, sized = module.holders.arguments[number], module.shapes.of(node.instruction.stored.shape)
+        argument, sized = module.arguments[number], module.shapes.of(node.instruction.stored.shape)
         name, is_donated = node.instruction.op_name or None, number in module.donated
         yield ParameterRow(number, name, sized.text, sized.size_bytes, is_donated, argument.is_weight, argument.module)
 

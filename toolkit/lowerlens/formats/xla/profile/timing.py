@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from lowerlens.base.errors import UsageError
-from lowerlens.base.findings import Finding
-from lowerlens.base.frames import frame_of, make_frame, masked, rows_of, stacked
+from lowerlens.base.findings import Finding, findings_in
+from lowerlens.base.frames import frame_of, make_frame, masked, stacked
 from lowerlens.formats.xla.hlo.scopes import SEPARATOR
 from lowerlens.formats.xla.hlo.tables import shapes_of
 from lowerlens.formats.xla.profile.executions import OpExecutions
@@ -97,7 +97,7 @@ def timed_layers(name: str, untimed: Layers | None, typical: Typical) -> Layers:
         untimed.weights if untimed and len(untimed.weights) else None,
         separator=SEPARATOR,
         run_ns=typical.launch_ns,
-        findings=partial(list, rows_of(untimed.findings, Finding) if untimed else ()),
+        findings=partial(list, findings_in(untimed.findings) if untimed else ()),
         peak=lambda: untimed.peak if untimed else pd.DataFrame(),
     )
 

@@ -9,8 +9,8 @@ import pandas as pd
 from lowerlens.base.arguments import as_integer
 from lowerlens.base.artifact import Artifact, Capabilities, View, capabilities_of, choose, label_of
 from lowerlens.base.errors import UsageError, about_file
-from lowerlens.base.findings import Finding, finding
-from lowerlens.base.frames import columns_of, event_frame, frame, rows_of, stacked
+from lowerlens.base.findings import Finding, finding, findings_in
+from lowerlens.base.frames import columns_of, event_frame, frame, stacked
 from lowerlens.base.gc_pause import collector_paused
 from lowerlens.base.model import Model
 from lowerlens.base.units import counted, format_ns, listed
@@ -226,7 +226,7 @@ class Trace(Artifact):
         return stacked(OPERATIONS, (make() for make in makers if make))
 
     def _profile(self) -> Profile:
-        doubts = [each for each in rows_of(self.findings, Finding) if each.severity != "note"]
+        doubts = [each for each in findings_in(self.findings) if each.severity != "note"]
         return process_profile(self.name, self._done, int(self.runs["step_num"].count()), doubts)
 
     def _capabilities(self) -> Capabilities:

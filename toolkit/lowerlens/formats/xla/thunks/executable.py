@@ -15,11 +15,11 @@ from lowerlens.base.frames import frame, frame_of
 from lowerlens.base.gc_pause import collector_paused
 from lowerlens.base.model import Model
 from lowerlens.base.units import counted
+from lowerlens.formats.xla.hlo.arguments import Argument
 from lowerlens.formats.xla.hlo.assignment import Allocation, memory_text
 from lowerlens.formats.xla.hlo.copies import Copy, copies_of
 from lowerlens.formats.xla.hlo.layers import SMALLEST_CONSTANT, Held, step_layers
 from lowerlens.formats.xla.hlo.memory import memory_plan
-from lowerlens.formats.xla.hlo.owners import Argument
 from lowerlens.formats.xla.hlo.schedule import fused_instructions
 from lowerlens.formats.xla.hlo.scopes import module_of
 from lowerlens.formats.xla.thunks import checks, tables
@@ -43,7 +43,7 @@ def thunk_layers(contents: ExecutableContents, schedule: Schedule, memory: Calla
 
 def _weights(contents: ExecutableContents) -> list[Held]:
     """Each is read up to the first write: a donated argument's bytes go on to hold other values."""
-    arguments, weights = contents.hlo.holders.arguments, dict[int, Held]()
+    arguments, weights = contents.hlo.arguments, dict[int, Held]()
     for each in contents.allocations:
         argument = arguments.get(each.parameter) or Argument(f"allocation {each.allocation}")
         if argument.is_weight or (each.role == "constant" and each.size_bytes >= SMALLEST_CONSTANT):
