@@ -2,8 +2,11 @@
 
 import hashlib
 import os
+import signal
+import subprocess
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 import click
 
@@ -79,6 +82,14 @@ def lab(arguments: tuple[str, ...], folder: str, port: int | None, ip: str | Non
     command += [f"--{name}={value}" for name, value in (("port", port), ("ip", ip)) if value is not None]
     # The kernel is started as `python`, which has to be this environment's even if it was never activated.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    os.execve(
-        sys.executable, [*command, *(each for each in arguments if each.startswith("-"))], os.environ | {"PATH": path}
-    )
+    _become([*command, *(each for each in arguments if each.startswith("-"))], os.environ | {"PATH": path})
+
+
+def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
+    """On Windows, exec splits an argument at its spaces and gives the prompt back, so there we wait for a child."""
+    if sys.platform != "win32":
+        os.execve(command[0], command, environment)
+    with subprocess.Popen(command, env=environment) as child:
+        # The console sends Ctrl+C to the child too, which decides what it means.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    raise click.exceptions.Exit(child.returncode)
