@@ -3,10 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import pandas as pd
-
-from lowerlens.base.findings import Finding, finding
-from lowerlens.base.units import format_bytes, listed
 from lowerlens.formats.xla.hlo.flow import FlowNode
 from lowerlens.formats.xla.hlo.index import Indexed, moves_in
 from lowerlens.formats.xla.hlo.module import HloModule
@@ -15,8 +11,6 @@ from lowerlens.formats.xla.hlo.schema import first_array
 from lowerlens.formats.xla.hlo.scopes import primitive_of
 
 _IN_PLACE = ("dynamic-update-slice", "scatter")
-# Counters and keys are copied too, and cost nothing.
-_WORTH_DONATING_BYTES = 2**16
 
 
 class Copy(NamedTuple):
@@ -116,14 +110,3 @@ def _interference(module: HloModule, node: FlowNode, aliased: dict[int, FlowNode
     if node.parent and node.parent in node.consumers:
         return "branch", f"Every branch of {node.parent.name} must leave its result in the same bytes."
     return None
-
-
-def copy_findings(copies: pd.DataFrame) -> Iterator[Finding]:
-    avoidable = copies[copies["cause"] == "not_donated"]
-    if (size := int(avoidable["size_bytes"].sum())) >= _WORTH_DONATING_BYTES:
-        message = (
-            f"{format_bytes(size)} of arguments is copied because the program must not write over it: "
-            f"{listed(avoidable['producer'].unique(), 3)}. Donating an argument (donate_argnums) can save its copy, "
-            "if you no longer need it and a result has its shape."
-        )
-        yield finding("not_donated", message, listed(avoidable["name"]))

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import pandas as pd
 
+from lowerlens.base.findings import Finding
 from lowerlens.base.frames import frame_of, rows_of
 from lowerlens.formats.xla.hlo.arguments import Argument, readers_of, scopes_by_path
 from lowerlens.formats.xla.hlo.costs import moved_bytes, work_of
@@ -85,6 +85,7 @@ def step_layers(
     instructions: Sequence[Indexed | None],
     weights: list[Held],
     memory: Callable[[], MemoryPlan] | None,
+    advice: Callable[[], list[Finding]],
 ) -> Layers:
     """`instructions` has that of each step."""
     steps = rows_of(schedule.steps, Step)
@@ -101,7 +102,7 @@ def step_layers(
         frame_of(LayerOperation, rows),
         frame_of(WeightUse, uses) if uses else None,
         separator=SEPARATOR,
-        findings=partial(gap_findings, list(operations.values())),
+        findings=lambda: [*advice(), *gap_findings(list(operations.values()))],
         peak=lambda: memory().peak_by_module if memory else pd.DataFrame(),
     )
 

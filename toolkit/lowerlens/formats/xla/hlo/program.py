@@ -11,13 +11,15 @@ from google.protobuf.message import DecodeError
 from lowerlens.base.artifact import Artifact, Capabilities, View, choose, label_of, with_layers
 from lowerlens.base.errors import parser_failures
 from lowerlens.base.findings import Finding, finding
-from lowerlens.base.frames import frame, frame_of
+from lowerlens.base.frames import Lazy, frame, frame_of
 from lowerlens.base.gc_pause import collector_paused
 from lowerlens.base.model import Model
 from lowerlens.base.units import counted
+from lowerlens.formats.xla.advice.subject import Subject
+from lowerlens.formats.xla.advice.table import advice_on
 from lowerlens.formats.xla.hlo import tables
 from lowerlens.formats.xla.hlo.assignment import Allocation, memory_text, read_allocations
-from lowerlens.formats.xla.hlo.copies import Copy, copies_of, copy_findings
+from lowerlens.formats.xla.hlo.copies import Copy, copies_of
 from lowerlens.formats.xla.hlo.layers import module_weights, step_layers
 from lowerlens.formats.xla.hlo.memory import memory_plan
 from lowerlens.formats.xla.hlo.module import HloModule
@@ -111,9 +113,15 @@ class Hlo(Artifact):
     @cached_property
     def _layers(self) -> Layers:
         with collector_paused():
-            instructions = [each.instruction for each in self._module.flow.steps]
-            memory = self.memory if self._module.is_placed else None
-            return step_layers(self._module, self._schedule, instructions, module_weights(self._module), memory)
+            module, instructions = self._module, [each.instruction for each in self._module.flow.steps]
+            memory = self.memory if module.is_placed else None
+            return step_layers(module, self._schedule, instructions, module_weights(module), memory, self._advice)
+
+    @cached_property
+    def _advice(self) -> Lazy[list[Finding]]:
+        module, instructions = self._module, [each.instruction for each in self._module.flow.steps]
+        subject = Subject(module, self._part or None, instructions, self.memory if module.is_placed else None)
+        return Lazy(lambda: advice_on(subject))
 
     def _of_part(self, attribute: str) -> Callable[[str | None], Any]:
         def model(part: str | None) -> Any:
@@ -141,7 +149,7 @@ class Hlo(Artifact):
     def _inspect(self) -> Iterator[Finding]:
         if not self._module.index.entry.instructions:
             yield finding("no_entry", "The module lacks its entry computation, so it is cut off or damaged.")
-        yield from copy_findings(self.copies)
+        yield from self._advice()
 
 
 def parse_proto(data: bytes) -> Any:
@@ -150,6 +158,10 @@ def parse_proto(data: bytes) -> Any:
     with parser_failures("is an HLO proto that is cut off or damaged", DecodeError):
         (proto.hlo_module if is_module(memoryview(data)) else proto).MergeFromString(data)
     return proto
+
+
+def hlo_advice(hlo: Hlo) -> list[Finding]:
+    return hlo._advice()  # noqa: SLF001
 
 
 def module_in(hlo: Hlo) -> HloModule:

@@ -7,15 +7,15 @@ from typing import Any
 import pandas as pd
 
 from lowerlens.base.arguments import as_integer
-from lowerlens.base.artifact import Artifact, Capabilities, View, capabilities_of, choose, label_of
+from lowerlens.base.artifact import Artifact, Capabilities, View, capabilities_of, choose, label_of, load_findings
 from lowerlens.base.errors import UsageError, about_file
-from lowerlens.base.findings import Finding, finding, findings_in
+from lowerlens.base.findings import Finding, by_severity, finding
 from lowerlens.base.frames import columns_of, event_frame, frame, stacked
 from lowerlens.base.gc_pause import collector_paused
 from lowerlens.base.model import Model
 from lowerlens.base.units import counted, format_ns, listed
-from lowerlens.formats.xla.hlo.copies import Copy, copy_findings
-from lowerlens.formats.xla.hlo.program import Hlo
+from lowerlens.formats.xla.hlo.copies import Copy
+from lowerlens.formats.xla.hlo.program import Hlo, hlo_advice
 from lowerlens.formats.xla.profile import tables
 from lowerlens.formats.xla.profile.executions import OpExecutions
 from lowerlens.formats.xla.profile.gaps import gap_findings
@@ -24,7 +24,7 @@ from lowerlens.formats.xla.profile.runs import Runs, activity_frame, find_runs
 from lowerlens.formats.xla.profile.timeline import UNPLACED, activity_text, profile_timeline
 from lowerlens.formats.xla.profile.timing import process_profile, timed_layers, timed_schedule, typical_launch
 from lowerlens.formats.xla.profile.xspace import Space
-from lowerlens.formats.xla.thunks.executable import Executable
+from lowerlens.formats.xla.thunks.executable import Executable, executable_advice
 from lowerlens.models.layers.model import Layers
 from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.profile.model import OPERATIONS, Profile
@@ -226,7 +226,7 @@ class Trace(Artifact):
         return stacked(OPERATIONS, (make() for make in makers if make))
 
     def _profile(self) -> Profile:
-        doubts = [each for each in findings_in(self.findings) if each.severity != "note"]
+        doubts = [each for each in by_severity([*load_findings(self), *self._problems()]) if each.severity != "note"]
         return process_profile(self.name, self._done, int(self.runs["step_num"].count()), doubts)
 
     def _capabilities(self) -> Capabilities:
@@ -242,11 +242,15 @@ class Trace(Artifact):
             models, planned or list(known), self._operations, self._profile, advice=advice, phases=running
         )
 
-    def _inspect(self) -> Iterator[Finding]:
+    def _problems(self) -> Iterator[Finding]:
         done = self._done
         if not self._running and self._is_whole:
             yield finding("no_ops", f"This profile has no ops. {_NO_OPS}")
         yield from program_findings(done.programs)
         yield from self._gaps
+
+    def _inspect(self) -> Iterator[Finding]:
+        yield from self._problems()
         for part, artifact in self._with_hlo.items():
-            yield from (each._replace(place=part) for each in copy_findings(artifact.copies))
+            advice = hlo_advice(artifact) if isinstance(artifact, Hlo) else executable_advice(artifact)
+            yield from (each._replace(place=part) for each in advice)

@@ -11,13 +11,16 @@ from lowerlens.base.arguments import PathLike
 from lowerlens.base.artifact import Artifact, Capabilities, View, choose, label_of, with_layers
 from lowerlens.base.errors import RewriteError, about_file
 from lowerlens.base.findings import Finding
-from lowerlens.base.frames import frame, frame_of
+from lowerlens.base.frames import Lazy, frame, frame_of
 from lowerlens.base.gc_pause import collector_paused
 from lowerlens.base.model import Model
 from lowerlens.base.units import counted
+from lowerlens.formats.xla.advice.subject import Subject
+from lowerlens.formats.xla.advice.table import advice_on
 from lowerlens.formats.xla.hlo.arguments import Argument
 from lowerlens.formats.xla.hlo.assignment import Allocation, memory_text
 from lowerlens.formats.xla.hlo.copies import Copy, copies_of
+from lowerlens.formats.xla.hlo.index import Indexed
 from lowerlens.formats.xla.hlo.layers import SMALLEST_CONSTANT, Held, step_layers
 from lowerlens.formats.xla.hlo.memory import memory_plan
 from lowerlens.formats.xla.hlo.schedule import fused_instructions
@@ -32,13 +35,6 @@ from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.profile.model import step_operations
 from lowerlens.models.schedule.model import Fused, Schedule, attach
 from lowerlens.wire.atomic_file import save_bytes
-
-
-def thunk_layers(contents: ExecutableContents, schedule: Schedule, memory: Callable[[], MemoryPlan]) -> Layers:
-    instructions = [contents.hlo.index.by_name.get(node.annotation) for node in contents.nodes]
-    return step_layers(
-        contents.hlo, schedule, instructions, _weights(contents), memory if contents.hlo.has_assignment else None
-    )
 
 
 def _weights(contents: ExecutableContents) -> list[Held]:
@@ -155,8 +151,11 @@ class Executable(Artifact):
         return attach(self._schedule, layers=self.layers, fused=self._fused)
 
     def _fused(self) -> list[Fused]:
-        hlo, nodes = self._contents.hlo, self._contents.nodes
-        return fused_instructions(hlo, self._schedule, [hlo.index.by_name.get(node.annotation) for node in nodes])
+        return fused_instructions(self._contents.hlo, self._schedule, self._instructions)
+
+    @property
+    def _instructions(self) -> list[Indexed | None]:
+        return [self._contents.hlo.index.by_name.get(node.annotation) for node in self._contents.nodes]
 
     @cached_property
     def _plan(self) -> MemoryPlan:
@@ -173,7 +172,15 @@ class Executable(Artifact):
     @cached_property
     def _layers(self) -> Layers:
         with collector_paused():
-            return thunk_layers(self._contents, self._schedule, self.memory)
+            hlo, weights = self._contents.hlo, _weights(self._contents)
+            memory = self.memory if hlo.has_assignment else None
+            return step_layers(hlo, self._schedule, self._instructions, weights, memory, self._advice)
+
+    @cached_property
+    def _advice(self) -> Lazy[list[Finding]]:
+        hlo, method = self._contents.hlo, self._contents.module_name or None
+        subject = Subject(hlo, method, self._instructions, self.memory if hlo.has_assignment else None)
+        return Lazy(lambda: advice_on(subject))
 
     @cached_property
     def _knows_modules(self) -> bool:
@@ -209,6 +216,11 @@ class Executable(Artifact):
         yield from checks.race_findings(self._schedule)
         yield from checks.uninitialized_findings(self._contents)
         yield from checks.bounds_findings(self._contents.nodes, self._contents.allocations)
+        yield from self._advice()
+
+
+def executable_advice(executable: Executable) -> list[Finding]:
+    return executable._advice()  # noqa: SLF001
 
 
 def contents_of(executable: Executable) -> ExecutableContents:
