@@ -5,8 +5,8 @@ from functools import partial
 
 import pandas as pd
 
-from lowerlens_widgets.shell.scene import MODE, Scene, places_of
-from lowerlens_widgets.shell.view import View, select_places, set_control, shown_scene
+from lowerlens_widgets.shell.scene import MODE, Scene, places_of, rows_used_at
+from lowerlens_widgets.shell.view import View, set_control, shown_scene
 
 
 class Views(Mapping[str, View]):
@@ -104,3 +104,15 @@ class Views(Mapping[str, View]):
                 select_places(view, self._places)
         finally:
             self._is_passing = False
+
+
+def select_places(view: View, places: pd.DataFrame) -> None:
+    """Select the rows at some places. A view of one method turns to theirs, if it has none of them."""
+    scene = shown_scene(view)
+    if scene.uses is None:
+        return
+    parts = list(scene.controls["part"].choices) if "part" in scene.controls else []
+    theirs = [method for method in places["method"].dropna().unique() if method in parts]
+    if theirs and not scene.uses["method"].isin(places["method"]).any():
+        set_control(view, "part", theirs[0])
+    view.selection = rows_used_at(shown_scene(view), places)

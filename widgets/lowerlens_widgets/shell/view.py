@@ -1,6 +1,5 @@
 """The ipywidget that shows a scene, and how a widget answers the browser. `js/kernel.js` is the other end."""
 
-import operator
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -11,11 +10,12 @@ import pandas as pd
 import traitlets
 
 from lowerlens.base.arguments import as_path
-from lowerlens.base.errors import ArgumentTypeError, FileError, LowerlensError, UsageError
+from lowerlens.base.errors import FileError, LowerlensError, UsageError
 from lowerlens.base.private_paths import without_private_paths
 from lowerlens.base.units import printable
 from lowerlens_widgets.shell import bundler
-from lowerlens_widgets.shell.scene import Scene, encode, pack, rows_used_at
+from lowerlens_widgets.shell.scene import Scene, encode, pack
+from lowerlens_widgets.shell.selection import as_selection, items_of
 from lowerlens_widgets.shell.static_image import display_with_image
 
 _OUR_BUG = "That failed through a bug in lowerlens. The traceback is in JupyterLab's log console."
@@ -56,24 +56,18 @@ def close_children(box: Any) -> None:
 
 
 class _Rows(traitlets.TraitType[list[int], Any]):
-    """Positions in a view's frame, given as any sequence of integers."""
+    """Positions in a view's frame, given as any sequence of integers or as a boolean mask."""
 
     def validate(self, view: Any, value: Any) -> list[int]:
-        try:
-            rows = list(dict.fromkeys(map(operator.index, value)))
-        except TypeError as error:
-            raise ArgumentTypeError(f"selection takes a list of row numbers: {error}.") from error
-        count = len(shown_scene(view).rows)
-        if rows and (min(rows) < 0 or max(rows) >= count):
-            outside = next(row for row in rows if not 0 <= row < count)
-            raise UsageError(f"There is no row {outside}: this view has {count:,}.")
-        return rows
+        return as_selection(value, len(shown_scene(view).rows))
 
 
 def _sent_rows(rows: list[int], view: "View") -> list[int] | dict[str, Any]:
     """A view that can ask is sent only the start of a long selection, with a mark to tell it from the next."""
+    if (items := items_of(rows)) is not None:
+        return {"rows": list(rows), "items": items}
     if len(rows) <= _MOST_SENT_ROWS or shown_scene(view).answer is None:
-        return rows
+        return list(rows)
     return {"some": rows[:_MOST_SENT_ROWS], "mark": id(rows)}
 
 
@@ -137,15 +131,3 @@ def set_control(view: View, name: str, label: str) -> None:
     scene = shown_scene(view)
     if scene.controls[name].chosen != (chosen := list(scene.controls[name].choices).index(label)):
         show_scene(view, scene.with_choice(name, chosen))
-
-
-def select_places(view: View, places: pd.DataFrame) -> None:
-    """Select the rows at some places. A view of one method turns to theirs, if it has none of them."""
-    scene = shown_scene(view)
-    if scene.uses is None:
-        return
-    parts = list(scene.controls["part"].choices) if "part" in scene.controls else []
-    theirs = [method for method in places["method"].dropna().unique() if method in parts]
-    if theirs and not scene.uses["method"].isin(places["method"]).any():
-        set_control(view, "part", theirs[0])
-    view.selection = rows_used_at(shown_scene(view), places)

@@ -91,6 +91,8 @@ function mount(root, { alert, ask, fetch }, model, createView, memory) {
     tooltip: createTooltip(root),
     fetch,
     selected: new Set(),
+    // Where rows hold smaller things, as modules hold operations, those that the selection is narrowed to, or null.
+    items: null,
     // Python has more rows selected than it sent.
     isPartlySelected: false,
     isMatch: null,
@@ -103,9 +105,9 @@ function mount(root, { alert, ask, fetch }, model, createView, memory) {
     redraw() {
       if (!frame) frame = requestAnimationFrame(draw);
     },
-    select(rows, reveal = false) {
-      showSelection(rows, reveal);
-      model.set("selection", rows);
+    select(rows, reveal = false, items = null) {
+      showSelection(rows, reveal, false, items);
+      model.set("selection", items ? { rows, items } : rows);
       model.save_changes();
     },
     /** After a view has changed what it shows. */
@@ -143,8 +145,8 @@ function mount(root, { alert, ask, fetch }, model, createView, memory) {
     if (view.call) fill(call, callRow(view.call(scene.call), scene.callRuns));
   }
 
-  function showSelection(rows, reveal, isPart = false) {
-    [ui.selected, ui.isPartlySelected] = [new Set(rows), isPart];
+  function showSelection(rows, reveal, isPart, items) {
+    [ui.selected, ui.isPartlySelected, ui.items] = [new Set(rows), isPart, items];
     if (reveal && rows.length) view.reveal?.(rows[0]);
     view.selectionChanged?.();
     table.showSelection();
@@ -154,9 +156,11 @@ function mount(root, { alert, ask, fetch }, model, createView, memory) {
 
   function adopt() {
     const sent = model.get("selection");
-    const [rows, isPart] = Array.isArray(sent) ? [sent.filter((row) => row < view.count), false] : [sent.some, true];
+    const { some, rows: all = some, items = null } = Array.isArray(sent) ? { rows: sent } : sent;
+    const [rows, isPart] = [all.filter((row) => row < view.count), Boolean(some)];
     const isSame = rows.length === ui.selected.size && rows.every((row) => ui.selected.has(row));
-    if (!isSame || isPart || ui.isPartlySelected) showSelection(rows, true, isPart);
+    if (!isSame || isPart || ui.isPartlySelected || `${items}` !== `${ui.items}`)
+      showSelection(rows, true, isPart, items);
   }
 
   function search(query) {
