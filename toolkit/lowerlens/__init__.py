@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from lowerlens.base.artifact import Artifact
     from lowerlens.base.bridge import explore
     from lowerlens.base.bundled_files import sample, samples
+    from lowerlens.base.cards import readable
     from lowerlens.base.errors import (
         ArgumentTypeError,
         FileError,
@@ -89,6 +90,7 @@ __all__ = [
     "migraphx",
     "profile",
     "pte",
+    "readable",
     "record",
     "review",
     "sample",
@@ -102,6 +104,7 @@ _HOMES = {
     "explore": "base.bridge",
     "sample": "base.bundled_files",
     "samples": "base.bundled_files",
+    "readable": "base.cards",
     "accuracy": "comparisons.accuracy.comparison",
     "Accuracy": "comparisons.accuracy.result",
     "compare": "comparisons.builds.comparison",

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from html import escape
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias, TypeVar, cast
 
@@ -12,13 +11,14 @@ import pandas as pd
 
 from lowerlens.base.arguments import check_type
 from lowerlens.base.bridge import Tabs, make_widget
+from lowerlens.base.cards import Card, HasCard, finding_notes
 from lowerlens.base.errors import FormatError, LowerlensError, UsageError, about_file
-from lowerlens.base.findings import CUT_OFF, JOINING_CODES, Finding, by_severity, findings_frame
+from lowerlens.base.findings import CUT_OFF, JOINING_CODES, Finding, by_severity, findings_frame, findings_in
 from lowerlens.base.frames import HasFrames, frame
 from lowerlens.base.gc_pause import collector_paused
 from lowerlens.base.model import Model, with_artifact
 from lowerlens.base.progress import working
-from lowerlens.base.units import encodable, listed, printable
+from lowerlens.base.units import encodable, listed
 
 if TYPE_CHECKING:
     from lowerlens.models.layers.model import Layers
@@ -35,7 +35,6 @@ View: TypeAlias = Literal["layers", "layout", "timeline", "memory", "schedule", 
 # The views that show one part at a time.
 BY_PART: tuple[View, ...] = ("layers", "memory", "schedule")
 _NOUNS = {"layout": "byte layout", "timeline": "times", "memory": "memory plan", "schedule": "schedule"}
-_FINDINGS_IN_REPR = 4
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ def with_layers(
     return {"layers": layers, **models} if knows_modules else {**models, "layers": layers}
 
 
-class Artifact(HasFrames):
+class Artifact(HasFrames, HasCard):
     """A loaded file: frames, findings and the views that apply. `load` makes it, and it never changes.
 
     Attributes:
@@ -216,31 +215,16 @@ class Artifact(HasFrames):
             model = capabilities.models[view](part) if view in BY_PART else capabilities.models[view]()
             return with_artifact(model, self) if view == "layers" else model
 
-    def _repr_rows(self) -> list[tuple[str, str]]:
-        worst = by_severity([*self._load_findings, *self._late_findings()])[:_FINDINGS_IN_REPR]
-        rows = [*self.summary().items(), ("frames", ", ".join(self.frames))]
-        rows += [(finding.severity, finding.message) for finding in worst]
-        return [(key, printable(value)) for key, value in rows]
-
-    def __repr__(self) -> str:
-        rows = self._repr_rows()
-        width = max(len(key) for key, _ in rows)
-        lines = (f"  {key:<{width}}  {value}" for key, value in rows)
-        return "\n".join([f"{printable(label_of(self))}: {self._title}", *lines])
-
-    def _repr_html_(self) -> str:
-        # The two classes keep MathJax away from a name with dollar signs in it.
-        rows = "".join(
-            f'<span style="opacity:.65">{escape(key)}</span><span>{escape(value)}</span>'
-            for key, value in self._repr_rows()
-        )
-        return (
-            '<div class="tex2jax_ignore mathjax_ignore" '
-            'style="border-left:3px solid #4e8fd0;padding:2px 12px;overflow-wrap:anywhere">'
-            f"<b>{escape(printable(label_of(self)))}</b> &middot; {self._title}"
-            '<div style="display:grid;grid-template-columns:max-content 1fr;gap:0 16px;margin-top:4px">'
-            f"{rows}</div></div>"
-        )
+    def _card(self) -> Card:
+        card = Card(label_of(self), self._title, facts=self.summary() | {"frames": ", ".join(self.frames)})
+        # A broken file is the one that people most need to see, so what fails is said on the card.
+        try:
+            card = replace(card, notes=finding_notes(findings_in(self.findings)))
+            first = next(iter(self._capabilities().models), None)
+            return replace(card, headline=model_of(self, first).headline) if first else card
+        except LowerlensError as error:
+            known = card.notes or finding_notes(by_severity([*self._load_findings, *self._late_findings()]))
+            return replace(card, notes=[("error", str(error)), *known])
 
 
 # What other layers need of an artifact. These are functions so that they are no part of its public face.

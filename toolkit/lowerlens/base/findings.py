@@ -54,6 +54,11 @@ UNDECODED_TEXT = finding(
 )
 
 
+def with_place(found: Finding) -> str:
+    needs_place = found.place is not None and found.place not in found.message
+    return f"{found.place}: {found.message}" if needs_place else found.message
+
+
 def blocks(found: Finding, gate: Gate) -> bool:
     return found.severity == "error" or gate in CODES[found.code].blocks
 

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 from lowerlens.base.arguments import PathLike
 from lowerlens.base.bridge import ModelView, make_figure, make_page, make_widget
+from lowerlens.base.cards import Card, HasCard, Table, finding_notes
+from lowerlens.base.findings import findings_in
 from lowerlens.base.frames import HasFrames
-from lowerlens.base.private_paths import without_private_paths
-from lowerlens.base.progress import working
 from lowerlens.base.recipe import Recipe
-from lowerlens.base.units import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 M = TypeVar("M", bound="Model")
 
 
-class Model(HasFrames, ABC):
+class Model(HasFrames, HasCard, ABC):
     """A format-neutral set of frames that has a view."""
 
     _recipe: Recipe | None = None
@@ -73,9 +72,16 @@ class Model(HasFrames, ABC):
         """
         return make_page(self, path, overwrite)
 
-    @working("Working out the headline")
-    def __repr__(self) -> str:
-        return printable(without_private_paths(f"<{type(self).__name__} of {self.name}: {self.headline}>"))
+    def _card(self) -> Card:
+        kind = next(each.__name__ for each in type(self).__mro__ if not each.__name__.startswith("_"))
+        return Card(f"{kind} of {self.name}", "", self.headline, {}, self._main_figures(), self._card_notes())
+
+    def _card_notes(self) -> list[tuple[str, str]]:
+        return finding_notes(findings_in(self.frames["findings"])) if "findings" in self.frames else []
+
+    def _main_figures(self) -> Table | None:
+        """The few rows that its card shows."""
+        return None
 
 
 def artifact_of(model: Model) -> "Artifact | None":

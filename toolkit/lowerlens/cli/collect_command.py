@@ -35,6 +35,8 @@ def collect(
 
     if not (paths or order or time):
         raise click.UsageError("Give the paths of traces, or --order or --time for the builds that the history has.")
+    from lowerlens.comparisons.history.result import holdings_of
+
     labels = None if order is None else [each.strip() for each in re.split("[,\n]", order) if each.strip()]
     # `collect` takes a list as an order, and an iterator as none.
     given = iter(paths) if _may_be_expanded_glob(paths) else paths
@@ -43,7 +45,7 @@ def collect(
     for message in history.failures["message"]:
         complain(message)
     with closed_pipe_forgiven():
-        say(repr(history).strip("<>"))
+        say(f"History at {history.name}: {holdings_of(history)}")
     raise click.exceptions.Exit(2 if len(history.failures) else 0)
 
 

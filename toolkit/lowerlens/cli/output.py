@@ -14,6 +14,7 @@ from typing import Literal, TextIO
 
 import click
 
+from lowerlens.base.cards import aligned
 from lowerlens.base.errors import FileError
 from lowerlens.base.units import printable
 
@@ -52,10 +53,8 @@ def complain_in_lines(text: str) -> None:
 
 def say_table(headings: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[bool] = ()) -> None:
     lines = [[_harmless(cell) for cell in row] for row in (headings, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    sides = [">" if each else "<" for each in right or [False] * len(headings)]
-    for line in lines:
-        say("  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(line, sides, widths, strict=True)).rstrip())
+    for line in aligned(lines, [at for at, is_right in enumerate(right) if is_right]):
+        say(line)
 
 
 def say_document(text: str, form: Literal["json", "markdown"]) -> None:

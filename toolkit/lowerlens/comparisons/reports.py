@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from lowerlens.base.arguments import PathLike
-from lowerlens.base.findings import Finding
+from lowerlens.base.cards import Table
 from lowerlens.base.model import Model
 from lowerlens.base.private_paths import shared_json, shared_texts
-from lowerlens.base.units import printable
+from lowerlens.base.units import counted, printable
 from lowerlens.wire.atomic_file import saved_text
 from lowerlens.wire.cells import plain_rows, plain_value
 
 # Fewer equal changes than this are listed one by one.
 LEAST_MERGED = 3
+_MOST_CARD_ROWS = 10
 
 
 class Report(NamedTuple):
@@ -36,6 +37,16 @@ class ReportedResult(Model):
 
     @abstractmethod
     def _report(self) -> Report: ...
+
+    def _main_figures(self) -> Table | None:
+        headings, rows, _, _ = self._report()
+        # A review's last row is the whole run's.
+        shown = rows if len(rows) <= _MOST_CARD_ROWS else [*rows[: _MOST_CARD_ROWS - 1], rows[-1]]
+        caption = f"to_markdown() has {counted(len(rows) - len(shown), 'more row')}" if len(shown) < len(rows) else ""
+        return Table(headings, shown, caption=caption) if rows else None
+
+    def _card_notes(self) -> list[tuple[str, str]]:
+        return [("", note) for note in self._report().notes]
 
     def _facts(self) -> dict[str, Any]:
         """What its JSON holds besides the frames and what every result has."""
@@ -88,11 +99,6 @@ class ComparisonResult(ReportedResult):
 
 def report_of(result: ReportedResult) -> Report:
     return result._report()  # noqa: SLF001
-
-
-def with_place(finding: Finding) -> str:
-    needs_place = finding.place is not None and finding.place not in finding.message
-    return f"{finding.place}: {finding.message}" if needs_place else finding.message
 
 
 def _escaped(text: str) -> str:

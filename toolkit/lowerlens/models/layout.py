@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from lowerlens.base.cards import Table, table_of
 from lowerlens.base.frames import columns_of, frame, frame_of_rows, make_frame
 from lowerlens.base.model import Model
 from lowerlens.base.units import counted, format_bytes, format_share
@@ -82,6 +83,10 @@ class ByteLayout(Model):
         first, *others = ((words[str(kind)], format_share(size, total)) for kind, size in sizes.nlargest(2).items())
         rest = "".join(f" and {share} is {category}" for category, share in others)
         return f"{first[1]} {whole} is {first[0]}{rest}"
+
+    def _main_figures(self) -> Table:
+        sizes = self.regions.groupby("category")["size_bytes"].agg(regions="size", size_bytes="sum")
+        return table_of(sizes.sort_values("size_bytes", ascending=False).reset_index())
 
 
 def source_of(layout: ByteLayout) -> Source:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from lowerlens.base.artifact import Artifact, label_of
+from lowerlens.base.cards import Table, table_of
 from lowerlens.base.errors import UsageError
 from lowerlens.base.findings import Finding, findings_frame
 from lowerlens.base.frames import frame, frame_of
@@ -182,6 +183,10 @@ class Sensitivity(Model):
             return f"{lead}. No single layer gains much by staying in float"
         cost = format_bytes(top.extra_bytes)
         return f"{lead}. Leaving {top.module or 'the root'} in float gains the most: {gain} for {cost}"
+
+    def _main_figures(self) -> Table:
+        table = self.modules[["module", "scheme", "gain_db", "metric_gain", "extra_bytes"]]
+        return table_of(table.dropna(axis="columns", how="all"), noun="layer")
 
 
 def members_of(sensitivity: Sensitivity) -> list[list[str]]:

@@ -8,6 +8,7 @@ import pandas as pd
 from lowerlens.base.arguments import PathLike
 from lowerlens.base.artifact import Artifact, label_of, mark_rewritten, origin_of, with_origin
 from lowerlens.base.bridge import verify_rewrite
+from lowerlens.base.cards import Table, table_of
 from lowerlens.base.findings import Finding, findings_frame
 from lowerlens.base.frames import Lazy, columns_of, frame
 from lowerlens.base.model import Model
@@ -131,6 +132,14 @@ class Rewrite(Model, Generic[A]):
     @property
     def headline(self) -> str:
         return self._headline()
+
+    def _main_figures(self) -> Table | None:
+        """How many changes there are of each kind."""
+        kinds = [name for name in ("pass_name", "kind", "scheme", "change") if name in self.changes]
+        if not kinds or self.changes.empty:
+            return None
+        counts = self.changes.value_counts(kinds, dropna=False).rename("changes")
+        return table_of(counts.reset_index(), noun="kind")
 
 
 def chained(rewrites: Sequence[Rewrite[A]]) -> Rewrite[A]:

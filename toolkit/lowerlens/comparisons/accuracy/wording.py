@@ -3,10 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from lowerlens.base.findings import Finding, by_severity
+from lowerlens.base.findings import Finding, by_severity, with_place
 from lowerlens.base.units import counted, format_db, format_share, listed
 from lowerlens.comparisons.accuracy.rows import OutputError, Point, Unpaired, badness, first_wrong, ranked_layers
-from lowerlens.comparisons.reports import with_place
 from lowerlens.models.logged import BY_OUTPUT
 
 HEADINGS = ("Where", "Share of the outputs' error", "Adds", "Inherits", "SQNR", "Largest error")

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from lowerlens.base.findings import findings_in
+from lowerlens.base.findings import findings_in, with_place
 from lowerlens.base.frames import frame, rows_of
 from lowerlens.base.units import format_bytes, format_db, format_ns
 from lowerlens.comparisons.check.limits import FAILED, PASSED, RAM, SIZE, SQNR, TIME, Limit
 from lowerlens.comparisons.gate import is_proven
-from lowerlens.comparisons.reports import ComparisonResult, Report, with_place
+from lowerlens.comparisons.reports import ComparisonResult, Report
 
 _HEADINGS = ("Limit", "Outcome", "Found", "Allowed", "From")
 _NOUNS = {SIZE: "size", RAM: "RAM", TIME: "time", SQNR: "SQNR"}

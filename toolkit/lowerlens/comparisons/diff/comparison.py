@@ -8,7 +8,7 @@ import pandas as pd
 
 from lowerlens.base.artifact import Artifact, joining_findings, label_of, refuse_cut_off
 from lowerlens.base.errors import UsageError
-from lowerlens.base.findings import findings_frame, findings_in
+from lowerlens.base.findings import findings_frame, findings_in, with_place
 from lowerlens.base.frames import frame, frame_of, rows_of
 from lowerlens.base.progress import working
 from lowerlens.base.units import counted, format_bytes, signed
@@ -37,7 +37,7 @@ from lowerlens.comparisons.diff.changes import (
 )
 from lowerlens.comparisons.gate import Evidence, Ledger, is_proven
 from lowerlens.comparisons.marks import mark_diff
-from lowerlens.comparisons.reports import ComparisonResult, Report, with_place
+from lowerlens.comparisons.reports import ComparisonResult, Report
 from lowerlens.formats.loader import as_artifact
 from lowerlens.formats.table import format_of
 from lowerlens.models.layers.folding import Folding

@@ -1,5 +1,6 @@
 """A collected history, and the builds at which its ops changed."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -7,9 +8,10 @@ import pandas as pd
 
 from lowerlens.base.arguments import PathLike, as_path, check_type
 from lowerlens.base.bridge import make_figure
-from lowerlens.base.errors import UsageError, about_file
+from lowerlens.base.cards import MOST_ROWS, Card, HasCard, table_of
+from lowerlens.base.errors import LowerlensError, UsageError, about_file
 from lowerlens.base.frames import HasFrames, frame, frame_of_rows, stacked
-from lowerlens.base.units import counted, listed, printable
+from lowerlens.base.units import counted, listed
 from lowerlens.comparisons.history import dataset
 from lowerlens.comparisons.history.build_order import Stated, arranged, unknown_order
 from lowerlens.comparisons.history.trends import Followed, by_model, steps
@@ -38,7 +40,7 @@ STEPS = (
 FAILURES = {"path": "str", "message": "str"}
 
 
-class History(HasFrames):
+class History(HasFrames, HasCard):
     """Open the dataset that `collect` wrote.
 
     Args:
@@ -126,10 +128,23 @@ class History(HasFrames):
                 followed.add({"device": device, "model": model}, builds)
         return followed
 
-    def __repr__(self) -> str:
-        failed = f"; {counted(len(self._failures), 'file')} failed" if self._failures else ""
-        traces = len(dataset.survey(self._folder).files)
-        return printable(f"<History at {self.name}: {counted(traces, 'trace')}{failed}>")
+    def _card(self) -> Card:
+        card = Card(
+            f"History at {self.name}",
+            "",
+            holdings_of(self),
+            notes=[("error", message) for _, message in self._failures[:MOST_ROWS]],
+        )
+        try:
+            lasting = self.steps[["device", "build", "op", "module", "before_ns", "after_ns", "ratio"]]
+        except LowerlensError as error:
+            return replace(card, notes=[("error", str(error)), *card.notes])
+        return replace(card, table=table_of(lasting, noun="lasting change"))
+
+
+def holdings_of(history: History) -> str:
+    failed = f"; {counted(len(history.failures), 'file')} failed" if len(history.failures) else ""
+    return counted(len(dataset.survey(as_path(history.name)).files), "trace") + failed
 
 
 class CollectedHistory(History):

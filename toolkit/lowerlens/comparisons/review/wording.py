@@ -6,13 +6,13 @@ from typing import NamedTuple, TypeAlias
 
 import pandas as pd
 
-from lowerlens.base.findings import findings_in
+from lowerlens.base.findings import findings_in, with_place
 from lowerlens.base.frames import rows_of
 from lowerlens.base.units import counted, format_bytes, format_ns, signed, times
 from lowerlens.comparisons.budgets import budget_sentences
 from lowerlens.comparisons.outputs import NOT_COMPARED
 from lowerlens.comparisons.peers import PEERS
-from lowerlens.comparisons.reports import LEAST_MERGED, with_place
+from lowerlens.comparisons.reports import LEAST_MERGED
 from lowerlens.comparisons.sides import SIDES
 from lowerlens.comparisons.verdicts import LEAST_SHARE, OTHER, TimeChange
 from lowerlens.models.layers.folding import Folding

@@ -11,6 +11,7 @@ import pandas as pd
 from lowerlens.base.arguments import check_positive
 from lowerlens.base.arrays import objects
 from lowerlens.base.bridge import make_figure
+from lowerlens.base.cards import MOST_ROWS, Table
 from lowerlens.base.columns import declared
 from lowerlens.base.errors import UsageError
 from lowerlens.base.findings import Finding, findings_frame
@@ -211,6 +212,23 @@ class Layers(Model):
             raise UsageError(f"{self.name}: has no measure {measure!r}. It has {listed(map(repr, known)) or 'none'}.")
         return make_figure(self, measure)
 
+    def _main_figures(self) -> Table | None:
+        """The whole, and the largest parts that hold no other. Equal layers count together."""
+        if not (measures := measures_of(self)):
+            return None
+        nodes = self._folded_tree.nodes
+        is_merged = ~nodes["is_layer"]
+        for at, parent in enumerate(nodes["parent"]):
+            is_merged.iat[at] &= parent < 0 or is_merged.iat[parent]
+        leaves = nodes[is_merged & ~nodes.index.isin(nodes["parent"][is_merged])].drop(index=0, errors="ignore")
+        ranked = pd.concat([nodes.head(1), leaves.sort_values(measures[0], ascending=False, kind="stable")])
+        rows = [
+            [str(node["title"]) + _over_layers(node), *(_amount(node, measure) for measure in measures)]
+            for _, node in ranked.head(MOST_ROWS + 1).iterrows()
+        ]
+        caption = f"The largest {MOST_ROWS} of {len(leaves):,} parts" if len(leaves) > MOST_ROWS else ""
+        return Table(["module", *measures], rows, range(1, len(measures) + 1), caption)
+
     def __getstate__(self) -> dict[str, object]:
         """A pickle holds the layers, and not their whole file."""
         return vars(self) | {"_artifact": None}
@@ -253,9 +271,19 @@ def headline_of(layers: Layers, measure: str) -> str:
 
 
 def _where(node: "pd.Series[Any]") -> str:
-    copies = len(node["members"])
-    where = str(node["title"]) + (", outside its children" if node["kind"] == "own" else "")
-    return where + (f", over {copies:,} layers" if copies > 1 else "")
+    return str(node["title"]) + (", outside its children" if node["kind"] == "own" else "") + _over_layers(node)
+
+
+def _over_layers(node: "pd.Series[Any]") -> str:
+    return f", over {len(node['members']):,} layers" if len(node["members"]) > 1 else ""
+
+
+def _amount(node: "pd.Series[Any]", measure: str) -> str:
+    if pd.isna(node[measure]):
+        return ""
+    is_part = measure in PARTIAL and node[PARTIAL[measure]]
+    lead = "at least " if is_part else "up to " if measure == "flops" and node["is_bound"] else ""
+    return lead + MEASURES[measure](node[measure])
 
 
 def _parameters(root: "pd.Series[Any]") -> str:

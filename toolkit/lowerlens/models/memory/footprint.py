@@ -5,7 +5,7 @@ worked out here for one `Setup`.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from lowerlens.base.arguments import check_type
+from lowerlens.base.cards import Card, HasCard, Table
 from lowerlens.base.errors import UsageError
 from lowerlens.base.frames import frame_of
 from lowerlens.base.units import format_bytes, listed
@@ -105,7 +106,7 @@ class Setup:
 
 
 @dataclass(frozen=True, repr=False)
-class Ram:
+class Ram(HasCard):
     """The RAM that a program needs in one set-up. A program's `ram()` makes it.
 
     Attributes:
@@ -125,6 +126,7 @@ class Ram:
     loader: str
     weight_cache: bool
     shared_arenas: bool
+    _needs: Sequence[Need] = field(compare=False)
 
     @property
     def peak_bytes(self) -> int:
@@ -147,8 +149,14 @@ class Ram:
         text += f" with {on}" if (on := " and ".join(name for name, is_on in options.items() if is_on)) else ""
         return text if self.is_whole else f"{text}; this leaves out {listed(self.left_out)}"
 
-    def __repr__(self) -> str:
-        return f"<Ram: {self.headline}>"
+    def _card(self) -> Card:
+        """The footprint with each part once, over all methods and delegates."""
+        parts = needs_frame(self._needs).groupby(["part", "place"], sort=False)
+        ranked = sorted(parts, key=lambda item: -item[1]["size_bytes"].sum())
+        rows = [[str(part), str(place), amount_text(needs)] for (part, place), needs in ranked]
+        peak = f"{'about' if self.is_whole else 'at least'} {format_bytes(self.peak_bytes)}"
+        table = Table(["part", "place", "size"], [*rows, ["in RAM at the peak", "", peak]], [2])
+        return Card(kind="RAM", headline=self.headline, table=table)
 
 
 def held_needs(allocations: Iterable[Allocation], setup: Setup) -> list[Need]:
@@ -229,7 +237,7 @@ def footprint_of(methods: Sequence[Sequence[Allocation]], setup: Setup) -> tuple
     if loading > total:
         basis = "how far the peak is above the total, while a backend holds weights both as stored and in its own form"
         needs.append(Need("weights being loaded", "loading", loading - total, False, basis))
-    return needs, Ram(total, loading, mapped, tuple(left_out), setup.loader, setup.weight_cache, setup.shared_arenas)
+    return needs, Ram(total, loading, mapped, tuple(left_out), *astuple(setup), needs)
 
 
 def needs_frame(needs: Iterable[Need]) -> pd.DataFrame:

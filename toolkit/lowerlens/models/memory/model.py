@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from lowerlens.base.arguments import PathLike, check_type
+from lowerlens.base.cards import Table, table_of
 from lowerlens.base.errors import UsageError, about_file
 from lowerlens.base.findings import UNDECODED_TEXT, Finding, findings_frame
 from lowerlens.base.frames import frame, frame_of, frame_of_rows, make_frame, rows_of
@@ -167,6 +168,11 @@ class MemoryPlan(Model):
     def headline(self) -> str:
         arenas = rows_of(self.arenas.head(1), Arena)
         return arena_headline(self, arenas[0], self.buffers) if arenas else "Nothing here needs planned memory"
+
+    def _main_figures(self) -> Table:
+        """What is live at the peak."""
+        table = self.peak[["name", "module", "role", "detail", "size_bytes"]]
+        return table_of(table.dropna(axis="columns", how="all") if len(table) else table, noun="live buffer")
 
 
 def step_names_of(plan: MemoryPlan) -> Sequence[str]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
+from lowerlens.base.cards import Table, table_of
 from lowerlens.base.columns import KEY
 from lowerlens.base.frames import columns_of, frame, frame_of, make_frame, rows_of
 from lowerlens.base.model import Model
@@ -212,6 +213,9 @@ class Schedule(Model):
             The number of steps for each step of the longest chain, without allocations, views and literals.
         """
         return _working(self._graph.steps) / max(_working(self._graph.steps.iloc[self._graph.chain(bool(reuse))]), 1)
+
+    def _main_figures(self) -> Table:
+        return table_of(self.work)
 
     @property
     def headline(self) -> str:

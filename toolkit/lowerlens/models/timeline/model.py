@@ -9,6 +9,7 @@ import pandas as pd
 
 from lowerlens.base.arguments import PathLike, as_integer, as_path
 from lowerlens.base.bridge import make_page
+from lowerlens.base.cards import Table, table_of
 from lowerlens.base.errors import ArgumentTypeError
 from lowerlens.base.frames import event_frame, frame, make_frame
 from lowerlens.base.model import Model
@@ -126,6 +127,12 @@ class Timeline(Model):
         if by_op.empty:
             return f"{lead}; the trace has no events inside it"
         return f"{lead}; {format_share(by_op.max(), sites['self_ns'].sum())} of it is {by_op.idxmax()}"
+
+    def _main_figures(self) -> Table:
+        """The runs of each kind."""
+        lengths = self.runs.groupby(["name", "phase", "cold"], dropna=False, sort=False)["duration_ns"]
+        table = lengths.agg(runs="size", median_ns="median", min_ns="min", max_ns="max").reset_index()
+        return table_of(table.dropna(axis="columns", how="all") if len(table) else table)
 
 
 def span_table(timeline: Timeline) -> SpanTable:
