@@ -7,6 +7,7 @@ import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from lowerlens.formats.xla.cells import source_line
 from lowerlens.formats.xla.fields import text
 from lowerlens.models.layers.tree import common_module
 from lowerlens.wire.limits import check_limit
@@ -127,7 +128,7 @@ def _locations(index: Any) -> dict[int, _Location]:
         path = file.replace("\\", "/")
         remoteness = 2 if _FRAMEWORK.search(path) else 1 if _INSTALLED.search(path) else 0
         is_layer = function.endswith(".__call__") and (remoteness < 2 or bool(_LAYERS.search(path)))
-        found[number] = _Location(f"{file}:{each.line}", remoteness, function, is_layer)
+        found[number] = _Location(source_line(file, each.line), remoteness, function, is_layer)
     return found
 
 
@@ -146,7 +147,7 @@ class Stacks:
         """Up to jax 0.7 an instruction has one line, and no stack."""
         if stack := self._by_frame.get(metadata.stack_frame_id):
             return stack.source
-        return f"{text(metadata.source_file)}:{metadata.source_line}" if metadata.source_file else None
+        return source_line(text(metadata.source_file), metadata.source_line) if metadata.source_file else None
 
     def classes(self, metadata: Any) -> str | None:
         stack = self._by_frame.get(metadata.stack_frame_id)

@@ -1,0 +1,19 @@
+"""A line of the user's code, as people know it. A notebook's kernel names each cell like a file that does not exist."""
+
+import linecache
+import sys
+
+from lowerlens.base.units import clipped
+
+_MOST_LETTERS = 100
+
+
+def source_line(file: str, line: int) -> str:
+    """`model.py:12` or, for a cell that ran in this very kernel, `In[3]:12  h = self.up(x)`."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    # IPython 7 does not name its cells.
+    name_cell = shell and getattr(shell.compile, "format_code_name", None)
+    # Only a name that IPython gave out is looked up, so no file is ever opened because a program names it.
+    if not name_cell or (cell := name_cell(file)) is None:
+        return f"{file}:{line}"
+    return f"{cell[1]}:{line}  {clipped(linecache.getline(file, line).strip(), _MOST_LETTERS)}".rstrip()
