@@ -211,6 +211,7 @@ SECTIONS: dict[str, dict[str, Column]] = {
         "last_step": Column("int64", "The last step at which it is live."),
         "pinned": Column("bool", "Whether a planner must leave it where it is."),
         "branch": Column("str", "The arm of a branch to which it belongs."),
+        "purpose": Column("str", "What its bytes are for in the user's terms, as in the `role` of `breakdown`."),
         "saved": Column("boolean", "Whether it waits for the backward pass."),
         "is_exact": Column("bool", "Whether the size is exact, and no estimate."),
         "basis": Column("str", "What the figure follows from."),

@@ -28,6 +28,8 @@ class Span:
     family: Hashable = None
     # It is no new value, but carries on one of its family into a loop, or out of a loop or a branch.
     is_carried: bool = False
+    # It is an array that a loop fills part by part, so all of its family are one value.
+    is_stack: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -102,7 +104,7 @@ def _handed_over(spans: Iterable[Span]) -> list[Storage]:
         new = Storage(span.offset, span.end, span.first_step, span.last_step, [span])
         if (old := latest.get((span.offset, span.end))) and old.last_step >= span.first_step - 1:
             before = old.spans[-1]
-            if span.is_carried and span.family == before.family:
+            if (span.is_carried or span.is_stack) and span.family == before.family:
                 old.last_step = max(old.last_step, span.last_step)
                 old.spans.append(span)
                 continue

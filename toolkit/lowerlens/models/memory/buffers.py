@@ -40,6 +40,8 @@ class Buffer(NamedTuple):
     # In a training step: forward, backward or recompute, and whether the backward pass reads what the forward one made.
     stage: str | None = None
     saved: bool | None = None
+    # Only in a plan of all that a program holds on its device: weights, gradients, workspace and so on.
+    purpose: str | None = None
 
 
 class Arena(NamedTuple):

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from pathlib import Path, PurePath
 from typing import Any
@@ -16,6 +16,7 @@ from lowerlens.base.findings import UNDECODED_TEXT, Finding, findings_frame
 from lowerlens.base.frames import frame, frame_of, frame_of_rows, make_frame, rows_of
 from lowerlens.base.model import Model
 from lowerlens.base.units import counted, format_bytes, format_share, listed
+from lowerlens.models.memory.breakdown import breakdown_frame, on_device, whole_headline
 from lowerlens.models.memory.buffers import (
     ARENAS,
     BUFFERS,
@@ -66,7 +67,10 @@ class MemoryPlan(Model):
         }
         for arena, group in buffers[~alone].groupby("arena"):
             curve = live_bytes(group)
-            peaks[arena] = curve.max(), curve.idxmax()
+            # A result's bytes are lent to temporaries until it is written, but they are there for the result.
+            is_result = group["purpose"].notna().all() and (group["role"] == "output").all()
+            step = group["first_step"][group["alias_of"].isna()].max() if is_result else None
+            peaks[arena] = curve.max(), step if curve.get(step) == curve.max() else curve.idxmax()
         rows = []
         for each in rows_of(self._arenas, Arena):
             peak, step = peaks.get(each.arena, (0, None))
@@ -85,10 +89,16 @@ class MemoryPlan(Model):
     @frame
     def peak_by_module(self) -> pd.DataFrame:
         """The bytes of `peak` by module, role and stage, largest first. `saved` ones wait for the backward pass."""
-        peak = self.peak[~self.peak["arena"].isin(self.arenas["arena"][self.arenas["space"].isin(OTHER_SPACES)])]
+        peak = on_device(self.peak, self.arenas)
         groups = peak.groupby(["module", "role", "stage", "saved"], dropna=False, sort=False)["size_bytes"]
         table = groups.agg(buffers="size", size_bytes="sum").reset_index()
         return make_frame(PEAK_BY_MODULE, table.sort_values("size_bytes", ascending=False, kind="stable"))
+
+    @frame
+    def breakdown(self) -> pd.DataFrame:
+        """The bytes of all arenas on one device by role, largest first. For JAX that is the whole peak, as weights,
+        optimizer, cache, inputs, gradients, saved activations, workspace, outputs, constants and unused."""
+        return breakdown_frame(self.peak, self.arenas)
 
     def replan(self, time_limit_s: float = 2) -> "MemoryPlan":
         """Place the buffers anew. It returns early once no smaller plan can exist.
@@ -166,6 +176,8 @@ class MemoryPlan(Model):
 
     @property
     def headline(self) -> str:
+        if is_whole(self):
+            return ". ".join([whole_headline(self.breakdown), *_elsewhere(self.arenas)])
         arenas = rows_of(self.arenas.head(1), Arena)
         return arena_headline(self, arenas[0], self.buffers) if arenas else "Nothing here needs planned memory"
 
@@ -175,21 +187,28 @@ class MemoryPlan(Model):
         return table_of(table.dropna(axis="columns", how="all") if len(table) else table, noun="live buffer")
 
 
+def is_whole(plan: MemoryPlan) -> bool:
+    """Whether it has all that its program holds on a device, arguments included."""
+    return bool(plan.buffers["purpose"].notna().any())
+
+
 def step_names_of(plan: MemoryPlan) -> Sequence[str]:
     return plan._step_names  # noqa: SLF001
 
 
 def arena_headline(plan: MemoryPlan, arena: Arena, buffers: pd.DataFrame) -> str:
     """It ends with what the plan holds outside the device's main memory, which no picture of that memory shows."""
-    arenas, sentences = plan.arenas, [_use_of(arena, buffers)]
+    return ". ".join([arena_use(arena, buffers), *_elsewhere(plan.arenas[plan.arenas["arena"] != arena.arena])])
+
+
+def _elsewhere(arenas: pd.DataFrame) -> Iterator[str]:
     for space, where in OTHER_SPACES.items():
-        others = arenas[(arenas["space"] == space) & (arenas["arena"] != arena.arena)]
+        others = arenas[arenas["space"] == space]
         if size := int(others["size_bytes"].fillna(others["peak_live_bytes"]).sum()):
-            sentences.append(f"Another {format_bytes(size)} is {where}")
-    return ". ".join(sentences)
+            yield f"Another {format_bytes(size)} is {where}"
 
 
-def _use_of(arena: Arena, buffers: pd.DataFrame) -> str:
+def arena_use(arena: Arena, buffers: pd.DataFrame) -> str:
     owners = buffers[(buffers["arena"] == arena.arena) & buffers["alias_of"].isna()]
     if owners.empty:
         return f"No step uses {arena.label}"

@@ -95,15 +95,18 @@ def _interference(module: HloModule, node: FlowNode, aliased: dict[int, FlowNode
         if writer or node.outputs:
             fate = f"{writer.name} writes over it" if writer else "it is returned"
             return "not_donated", f"{name} was not donated, and {fate}."
+    argument = next(filter(None, map(aliased.get, node.outputs)), None)
+    # After the last trip, nothing writes over what a loop leaves.
+    is_in_loop = producer.is_carry and producer.instruction in module.flow.callers_of(node.instruction)
     if carry and node.parent is carry.parent:
         return "loop_carry", f"Each trip must leave {name} in the bytes of {carry.name}."
     if carry:
         return "loop_carry", f"The loop writes over {carry.name}, which starts as {name}."
-    if producer.is_carry:
+    if is_in_loop:
         return "loop_carry", f"The loop writes over {name} while its value is still needed."
     if writer:
         return "in_place", f"{writer.name} updates it in place, and {name} must stay as it is."
-    if argument := next(filter(None, map(aliased.get, node.outputs)), None):
+    if argument:
         return "donated", f"The result must end in the bytes of {_label(argument)}, which is donated."
     if node.outputs:
         return "output", "Each result of the program needs bytes of its own."

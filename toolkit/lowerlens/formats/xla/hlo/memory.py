@@ -9,7 +9,7 @@ from lowerlens.base.frames import frame_of, rows_of
 from lowerlens.formats.xla.fields import text
 from lowerlens.formats.xla.hlo.arguments import Argument
 from lowerlens.formats.xla.hlo.assignment import Allocation, Assigned
-from lowerlens.formats.xla.hlo.holders import Holder, Holders
+from lowerlens.formats.xla.hlo.holders import GRADIENTS, Holder, Holders
 from lowerlens.formats.xla.hlo.schema import hlo_text
 from lowerlens.formats.xla.live_ranges import Occupants, Span, Storage, accessed_spans, joined
 from lowerlens.models.memory.buffers import OTHER_SPACES, Arena, Buffer
@@ -20,6 +20,8 @@ from lowerlens.models.schedule.model import Schedule, Step
 _ALIGNMENT = 256
 # These belong to the caller from start to end, whatever passes through them.
 _HELD_THROUGHOUT = ("parameter", "constant")
+# What an allocation's bytes are for, where the file tells no more.
+_PURPOSES = {"parameter": "arguments", "constant": "constants", "output": "outputs", "temporary": "temporaries"}
 
 
 class _Origin(NamedTuple):
@@ -62,8 +64,12 @@ def memory_plan(
         role = table[index].role if index in table else None
         if role == "output" and assigned is None:
             _keep_results(spans, last_step)
-        for storage in joined(spans):
-            buffers += _stored_buffers(storage, index, role, values.origins, method)
+        stored = [each for one in joined(spans) for each in _stored_buffers(one, index, role, values.origins, method)]
+        if role == "output":
+            result = max(stored, key=lambda each: (each.last_step, each.size_bytes))
+            purpose = GRADIENTS if result.purpose == GRADIENTS else _PURPOSES[role]
+            stored = [each._replace(purpose=purpose) for each in stored]
+        buffers += stored
     arenas = frame_of(Arena, _arenas(table, buffers))
     return MemoryPlan(schedule.name, frame_of(Buffer, buffers), arenas, [step.name for step in steps])
 
@@ -72,13 +78,13 @@ def _assigned_values(assigned: list[Assigned], holders: Holders) -> _PlanValues:
     values = _PlanValues(defaultdict(list), [])
     for value, first_step, last_step, step in assigned:
         if value.size and first_step <= last_step:
-            end = value.offset + value.size
-            span = Span(value.offset, end, first_step, last_step, len(values.origins), value.buffer, value.is_phi)
+            holder, extent = holders.of(value.maker.name, value.index), (value.offset, value.offset + value.size)
+            span = Span(
+                *extent, first_step, last_step, len(values.origins), value.buffer, value.is_phi, holder.is_stack
+            )
             values.spans[value.allocation].append(span)
             scope = text(value.maker.stored.metadata.op_name) or None
-            values.origins.append(
-                _Origin(value.name, hlo_text(value.shape), scope, step, holders.of(value.maker.name, value.index))
-            )
+            values.origins.append(_Origin(value.name, hlo_text(value.shape), scope, step, holder))
     return values
 
 
@@ -100,9 +106,12 @@ def _keep_results(spans: list[Span], last_step: int) -> None:
 def _stored_buffers(
     storage: Storage, arena: int, role: str | None, origins: list[_Origin], module: str | None
 ) -> Iterator[Buffer]:
-    """The first of the largest values owns the storage, and those that are computed in its place are its aliases."""
+    """The first of the largest values owns the storage, and those that are computed in its place are its aliases.
+
+    A stack is owned by what fills it, and not by the zeros that it begins as.
+    """
     spans = [span for span in storage.spans if not span.is_carried] or storage.spans[:1]
-    spans.sort(key=lambda span: (span.offset - span.end, span.first_step, span.value))
+    spans.sort(key=lambda span: (span.offset - span.end, span.first_step * (-1 if span.is_stack else 1), span.value))
     owner, names = None, set()
     for span in spans:
         origin, extent = origins[span.value], span if owner else storage
@@ -133,6 +142,7 @@ def _stored_buffers(
             stage=origin.holder.stage,
             saved=origin.holder.saved,
             source=origin.holder.source,
+            purpose=role and (origin.holder.purpose or _PURPOSES[role]),
         )
         owner = owner or name
 
@@ -159,6 +169,7 @@ def _whole_buffer(allocation: Allocation, last_step: int, argument: Argument | N
         node=None,
         module=argument.module if argument else None,
         saved=False,
+        purpose=(argument and argument.role) or _PURPOSES.get(allocation.role or ""),
     )
 
 
