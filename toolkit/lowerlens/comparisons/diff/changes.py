@@ -118,7 +118,7 @@ def footprint_changes(sides: tuple[Artifact, Artifact]) -> Iterator[Difference]:
 
 
 def collective_changes(sides: tuple[Artifact, Artifact]) -> Iterator[Difference]:
-    if not all("collectives" in each.frames for each in sides):
+    if not all(each.kind == "thunks" for each in sides):
         return
     tables = [each.frames["collectives"] for each in sides]
     # Older releases have `start` in the kind of a collective, whether it is asynchronous or not.

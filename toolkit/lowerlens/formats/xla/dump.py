@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,10 +18,14 @@ from lowerlens.base.frames import frame, frame_of, stacked
 from lowerlens.base.gc_pause import collector_paused
 from lowerlens.base.model import Model
 from lowerlens.base.units import counted, listed
-from lowerlens.formats.xla.hlo.program import HOW_TO_GET_MEMORY, Hlo, parse_proto
+from lowerlens.formats.xla.hlo.collectives import CollectiveRow
+from lowerlens.formats.xla.hlo.mesh import shardy_mesh
+from lowerlens.formats.xla.hlo.program import HOW_TO_GET_MEMORY, Hlo, module_in, parse_proto
+from lowerlens.formats.xla.hlo.schema import DEVICES_ATTRIBUTE
+from lowerlens.formats.xla.hlo.tables import ParameterRow
 from lowerlens.formats.xla.hlo.text.assignment import name_wrapped_roots, read_assignment
 from lowerlens.formats.xla.hlo.text.reader import read_text
-from lowerlens.formats.xla.parts import part_names, unpacked
+from lowerlens.formats.xla.parts import by_program, part_names, unpacked
 from lowerlens.models.profile.model import OPERATIONS
 from lowerlens.wire.compression import compression_of, decompress_start
 from lowerlens.wire.source import Source, open_source
@@ -141,6 +146,18 @@ def _read_stage(files: dict[str, Source], part: str) -> Hlo:
         return Hlo(source.name, proto, findings, part)
 
 
+def _name_axes(hlo: Hlo, program: _Program) -> None:
+    """Optimizing drops the names of the mesh's axes, which the first stage has."""
+    module, first = module_in(hlo), program.stages.get(_FIRST, {})
+    is_shared = module.stored.spmd_parameters_shardings or any(
+        each.key == DEVICES_ATTRIBUTE for each in module.stored.frontend_attributes.map
+    )
+    if is_shared and (source := first.get(_PROTO) or first.get(_TEXT)):
+        # A damaged first stage raises its error when it is asked for.
+        with suppress(LowerlensError):
+            module.given_mesh = shardy_mesh(unpacked(source))
+
+
 class Dump(Artifact):
     """The programs in a folder of XLA's dumps. Each is read when it is first asked for. `load` makes one."""
 
@@ -168,6 +185,22 @@ class Dump(Artifact):
         )
         return frame_of(ProgramRow, rows)
 
+    @frame
+    def parameters(self) -> pd.DataFrame:
+        """The arguments of each program at its last stage. `dims` and `size_bytes` are those on one device."""
+        return by_program(ParameterRow, ((name, hlo.parameters) for name, hlo in self._readable()))
+
+    @frame
+    def collectives(self) -> pd.DataFrame:
+        """The collectives of each program at its last stage, with the line that needs each."""
+        return by_program(CollectiveRow, ((name, hlo.collectives) for name, hlo in self._readable()))
+
+    def _readable(self) -> Iterator[tuple[str, Hlo]]:
+        """The others are among the findings."""
+        for name in self._programs:
+            with suppress(LowerlensError):
+                yield name, self.program(name)
+
     def program(self, name: str | None = None, stage: str | None = None) -> Hlo:
         """Read one program's HLO, joined with its buffer assignment if the stage has one.
 
@@ -189,6 +222,7 @@ class Dump(Artifact):
             stage = choose(program.stages, stage, program.last, "stage")
         if (name, stage) not in self._read:
             self._read[name, stage] = _read_stage(program.stages[stage], name)
+            _name_axes(self._read[name, stage], program)
         return self._read[name, stage]
 
     def summary(self) -> dict[str, str]:

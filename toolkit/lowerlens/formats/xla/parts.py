@@ -1,9 +1,12 @@
 """What a profile and a dump have in common: files in a folder, and several programs to choose between."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
 
 from lowerlens.base.errors import about_file
+from lowerlens.base.frames import Row, columns_of, stacked
 from lowerlens.wire.compression import compression_of, decompress
 from lowerlens.wire.source import Source
 
@@ -12,6 +15,11 @@ def unpacked(source: Source) -> bytes:
     with about_file(source.name):
         data = source.whole()
         return decompress(data, codec) if (codec := compression_of(data[:64])) else data
+
+
+def by_program(row_type: type[Row], tables: Iterable[tuple[str, pd.DataFrame]]) -> pd.DataFrame:
+    """One frame from that of each program."""
+    return stacked({"program": "str"} | columns_of(row_type), (table.assign(program=name) for name, table in tables))
 
 
 def part_names(programs: Sequence[tuple[str, int | None]]) -> list[str]:

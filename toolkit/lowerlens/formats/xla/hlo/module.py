@@ -10,6 +10,7 @@ from lowerlens.formats.xla.hlo.flow import Flow
 from lowerlens.formats.xla.hlo.holders import Holders
 from lowerlens.formats.xla.hlo.index import Index
 from lowerlens.formats.xla.hlo.loops import Loops
+from lowerlens.formats.xla.hlo.mesh import Mesh, Placement
 from lowerlens.formats.xla.hlo.owners import HloOwners
 from lowerlens.formats.xla.hlo.schema import HloProto, KnownShapes
 from lowerlens.formats.xla.hlo.scopes import Stacks
@@ -22,9 +23,13 @@ class HloModule:
         self.has_assignment = bool(assignment.logical_buffers)
         self.is_placed = self.is_scheduled and self.has_assignment
         self.shapes = KnownShapes()
+        # What a live object, an executable or another stage of a dump knows of its devices.
+        self.given_devices: int | None = None
+        self.given_mesh: Mesh | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.stored.SerializeToString(), self.assignment.SerializeToString())
+        given = {"given_devices": self.given_devices, "given_mesh": self.given_mesh}
+        return _unpickled, (self.stored.SerializeToString(), self.assignment.SerializeToString()), given
 
     @cached_property
     def index(self) -> Index:
@@ -53,6 +58,10 @@ class HloModule:
     @cached_property
     def holders(self) -> Holders:
         return Holders(self.index, self.flow, self.owners, self.arguments)
+
+    @cached_property
+    def placement(self) -> Placement:
+        return Placement(self.stored, self.index, self.given_devices, self.given_mesh)
 
     @cached_property
     def sequence(self) -> list[Scheduled]:

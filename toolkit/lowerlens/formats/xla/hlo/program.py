@@ -19,6 +19,7 @@ from lowerlens.formats.xla.advice.subject import Subject
 from lowerlens.formats.xla.advice.table import advice_on
 from lowerlens.formats.xla.hlo import tables
 from lowerlens.formats.xla.hlo.assignment import Allocation, memory_text, read_allocations
+from lowerlens.formats.xla.hlo.collectives import CollectiveRow, collectives_of
 from lowerlens.formats.xla.hlo.copies import Copy, copies_of
 from lowerlens.formats.xla.hlo.layers import module_weights, step_layers
 from lowerlens.formats.xla.hlo.memory import memory_plan
@@ -60,8 +61,13 @@ class Hlo(Artifact):
 
     @frame
     def parameters(self) -> pd.DataFrame:
-        """One row per argument of the program, under JAX's name for it."""
+        """One row per argument, under JAX's name for it. `dims` and `size_bytes` are those on one device."""
         return frame_of(tables.ParameterRow, tables.parameter_rows(self._module))
+
+    @frame
+    def collectives(self) -> pd.DataFrame:
+        """One row per collective, with the line that needs it. `size_bytes` is its result on one device, once."""
+        return frame_of(CollectiveRow, (row for _, row in collectives_of(self._module)))
 
     @frame
     def allocations(self) -> pd.DataFrame:

@@ -35,9 +35,12 @@ def repeats_of(module: HloModule) -> dict[FlowNode, int | None]:
     return found
 
 
+def is_asynchronous(index: Index, each: Indexed) -> bool:
+    return each.opcode.endswith("-start") and not index.setting(each, "collective_backend_config", "is_sync")
+
+
 def _lane(index: Index, node: FlowNode, kind: str) -> str:
-    each = node.instruction
-    if not each.opcode.endswith("-start") or index.setting(each, "collective_backend_config", "is_sync"):
+    if not is_asynchronous(index, node.instruction):
         return "main"
     return "communication" if kind == "collective" else "asynchronous"
 

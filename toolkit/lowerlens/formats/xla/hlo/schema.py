@@ -152,16 +152,58 @@ _CONVOLUTION_DIMENSIONS = Message(
     output_spatial_dimensions=Field(12, "int64", True),
 )
 _DOT_DIMENSIONS = Message(lhs_contracting_dimensions=Field(1, "int64", True))
-# Of a constant only integers are read, which can be a loop's bounds.
+# Of a constant only single numbers are read: a loop's bounds, and what a static argument became.
 _LITERAL = Message(
+    preds=Field(2, "bool", True),
     u8s=Field(3, "bytes"),
     s32s=Field(4, "int32", True),
     s64s=Field(5, "int64", True),
     u32s=Field(6, "uint32", True),
     u64s=Field(7, "uint64", True),
+    f32s=Field(8, "float", True),
+    f64s=Field(9, "double", True),
+    f16s=Field(11, "bytes"),
+    bf16s=Field(13, "bytes"),
     s8s=Field(15, "bytes"),
     u16s=Field(16, "bytes"),
     s16s=Field(17, "bytes"),
+)
+# Of OpSharding.Type. The others say nothing of an array's shards, and text has MANUAL for them all.
+REPLICATED, SINGLE_DEVICE, TILED, MANUAL = 0, 1, 3, 4
+# Text has its number of devices in its header, and a module has no field for that. It is kept as this attribute.
+DEVICES_ATTRIBUTE = b"lowerlens.devices"
+MESHES_ATTRIBUTE = b"xla.sdy.meshes"
+_MESH = Message(
+    axes=many(group(1, name=Field(1, "bytes"), size=Field(2, "int64"))),
+    device_ids=Field(2, "int64", True),
+    iota_transform=group(3, reshape_dims=Field(1, "int64", True), transpose_perm=Field(2, "int64", True)),
+)
+_AXIS = Message(
+    mesh_axis_index=Field(1, "int64"), sub_axis_info=group(2, pre_size=Field(1, "int64"), size=Field(2, "int64"))
+)
+_SHARDING = Message(
+    type=Field(1, "int32"),
+    tile_assignment_dimensions=Field(3, "int64", True),
+    tile_assignment_devices=Field(4, "int64", True),
+    replicate_on_last_tile_dim=Field(6, "bool"),
+    last_tile_dims=Field(8, "int32", True),
+    iota_reshape_dims=Field(9, "int64", True),
+    iota_transpose_perm=Field(10, "int32", True),
+    named_sharding=group(
+        14,
+        mesh=Field(2, _MESH),
+        dim_shardings=many(group(3, axes=Field(1, _AXIS, True))),
+        unreduced_axes=Field(5, _AXIS, True),
+        manual_axes=Field(7, _AXIS, True),
+    ),
+)
+_SHARDING.fields["tuple_shardings"] = Field(5, _SHARDING, True)
+_GROUP = Message(replica_ids=Field(1, "int64", True))
+_IOTA_GROUPS = Message(
+    num_replica_groups=Field(1, "int64"),
+    num_devices_per_group=Field(2, "int64"),
+    iota_reshape_dims=Field(3, "int64", True),
+    iota_transpose_perm=Field(4, "int32", True),
 )
 _INSTRUCTION = Message(
     name=Field(1, "bytes"),
@@ -178,20 +220,31 @@ _INSTRUCTION = Message(
     parameter_number=Field(9, "int64"),
     fusion_kind=Field(11, "bytes"),
     tuple_index=Field(13, "int64"),
+    dimensions=Field(14, "int64", True),
     window=group(15, dimensions=Field(1, _WINDOW_DIMENSION, True)),
     convolution_dimension_numbers=Field(16, _CONVOLUTION_DIMENSIONS),
+    slice_dimensions=many(group(17, start=Field(1, "int64"))),
     custom_call_target=Field(28, "bytes"),
     dot_dimension_numbers=Field(30, _DOT_DIMENSIONS),
     id=Field(35, "int64"),
     operand_ids=Field(36, "int64", True),
     called_computation_ids=Field(38, "int64", True),
+    sharding=Field(40, _SHARDING),
     backend_config=Field(43, "bytes"),
+    replica_groups=Field(49, _GROUP, True),
     feature_group_count=Field(50, "int64"),
+    source_target_pairs=many(group(52, source=Field(1, "int64"), target=Field(2, "int64"))),
     batch_group_count=Field(58, "int64"),
     comparison_direction=Field(63, "bytes"),
+    # Older releases keep groups that follow a pattern in here too.
+    collective_device_list=group(
+        87, replica_groups=Field(1, _GROUP, True), iota_replica_group_list=Field(2, _IOTA_GROUPS)
+    ),
     ragged_dot_dimension_numbers=group(
         90, dot_dimension_numbers=Field(1, _DOT_DIMENSIONS), lhs_ragged_dimensions=Field(2, "int64", True)
     ),
+    iota_collective_device_list=Field(92, _IOTA_GROUPS),
+    mesh_axes_replica_group_list=group(93, mesh=Field(1, _MESH), axes=Field(2, _AXIS, True)),
     backend_config_payload=group(99, value=Field(1, "bytes"), id=Field(2, "int64")),
 )
 MODULE = Message(
@@ -212,6 +265,8 @@ MODULE = Message(
     input_output_alias=group(
         8, entries=many(group(1, output_shape_index=Field(1, "int64", True), parameter_number=Field(2, "int64")))
     ),
+    spmd_output_sharding=Field(12, _SHARDING),
+    spmd_parameters_shardings=Field(14, _SHARDING, True),
     stack_frame_index=group(
         17,
         file_names=Field(1, "bytes", True),
@@ -222,6 +277,7 @@ MODULE = Message(
         stack_frames=many(group(4, file_location_id=Field(1, "int32"), parent_frame_id=Field(2, "int32"))),
     ),
     buffer_donor=group(18, entries=many(group(1, parameter_number=Field(1, "int64")))),
+    frontend_attributes=group(19, map=many(group(1, key=Field(1, "bytes"), value=Field(2, "bytes")))),
     payloads=Field(22, "bytes", True),
 )
 ALLOCATION = Message(

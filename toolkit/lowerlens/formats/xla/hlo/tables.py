@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from math import prod
 from typing import NamedTuple
 
 import pandas as pd
@@ -10,11 +11,12 @@ from lowerlens.base.frames import frame_of
 from lowerlens.formats.xla.fields import text
 from lowerlens.formats.xla.hlo.flow import CALLERS
 from lowerlens.formats.xla.hlo.index import Body, Indexed
+from lowerlens.formats.xla.hlo.mesh import Axes
 from lowerlens.formats.xla.hlo.module import HloModule
 from lowerlens.models.layers.model import Layers
 from lowerlens.models.profile.model import step_operations
 from lowerlens.models.schedule.model import Schedule, graph_of
-from lowerlens.models.shapes import Shapes
+from lowerlens.models.shapes import Dims, Shapes
 
 _ROLES = {"fusion": "fusion", "call": "call", "conditional": "branch", "async-start": "asynchronous"}
 
@@ -46,11 +48,16 @@ class InstructionRow(NamedTuple):
 class ParameterRow(NamedTuple):
     parameter: int
     name: str | None
+    role: str | None
+    module: str | None
     shape_text: str | None
     size_bytes: int | None
+    dims: Dims | None
+    global_dims: Dims | None
+    copies: int | None
+    axes: tuple[Axes, ...] | None
     donated: bool
     is_weight: bool
-    module: str | None
 
 
 def computations_frame(module: HloModule) -> pd.DataFrame:
@@ -100,8 +107,21 @@ def instruction_rows(module: HloModule) -> Iterator[InstructionRow]:
 def parameter_rows(module: HloModule) -> Iterator[ParameterRow]:
     for number, node in sorted(module.flow.arguments.items()):
         argument, sized = module.arguments[number], module.shapes.of(node.instruction.stored.shape)
-        name, is_donated = node.instruction.op_name or None, number in module.donated
-        yield ParameterRow(number, name, sized.text, sized.size_bytes, is_donated, argument.is_weight, argument.module)
+        stored, size = sized.shape.dims if sized.shape else None, sized.size_bytes
+        shard = module.placement.shard(node.instruction, stored)
+        if size and stored and shard.dims != stored:
+            size = None if shard.dims is None else size * prod(shard.dims) // prod(stored)
+        yield ParameterRow(
+            parameter=number,
+            name=node.instruction.op_name or None,
+            role=argument.role,
+            module=argument.module,
+            shape_text=sized.text,
+            size_bytes=size,
+            donated=number in module.donated,
+            is_weight=argument.is_weight,
+            **shard._asdict(),
+        )
 
 
 def shapes_of(module: HloModule, each: Indexed) -> tuple[Shapes | None, Shapes | None]:

@@ -1,15 +1,19 @@
 """The frames of a profile."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from lowerlens.base.frames import columns_of, frame_of, make_frame, masked
+from lowerlens.base.frames import columns_of, frame_of, frame_of_rows, make_frame, masked, rows_of
+from lowerlens.formats.xla.hlo.collectives import CollectiveRow, collectives_of
+from lowerlens.formats.xla.hlo.index import is_done, started_by
 from lowerlens.formats.xla.profile.executions import OpExecutions
-from lowerlens.formats.xla.profile.kinds import CONTAINER
+from lowerlens.formats.xla.profile.kinds import COMMUNICATION, CONTAINER
 from lowerlens.formats.xla.profile.ops import ProfiledOp
+from lowerlens.formats.xla.profile.programs import ProfiledProgram
 from lowerlens.formats.xla.profile.runs import Runs
 from lowerlens.formats.xla.profile.xspace import ABSENT, Space
 from lowerlens.wire.buffer import Ints
@@ -40,6 +44,21 @@ PROGRAMS = {
 LAUNCHES = {"run": "int64", "program": "str", "host": "str"} | dict.fromkeys(
     ("start_ns", "duration_ns", "devices", "events"), "int64"
 )
+COLLECTIVES = {"program": "str"} | columns_of(CollectiveRow) | {"calls": "Int64", "total_ns": "Int64"}
+_HALVES = ("-start", "-done")
+
+
+class _OpTime(NamedTuple):
+    program: str
+    name: str
+    opcode: str | None
+    module: str | None
+    stage: str | None
+    source: str | None
+    scope: str | None
+    instruction: int | None
+    calls: int
+    total_ns: int
 
 
 def coded(texts: Sequence[str | None], codes: Ints) -> Any:
@@ -86,6 +105,31 @@ def ops_frame(done: OpExecutions) -> pd.DataFrame:
     )
     table = table[table["program"].notna() & ((table["calls"] > 0) | table.index.isin(list(done.gpu_contents_ns)))]
     return make_frame(OPS, table.sort_values("total_ns", ascending=False, kind="stable"))
+
+
+def _timed_collectives(program: ProfiledProgram, ran: dict[str, _OpTime]) -> Iterator[dict[str, Any]]:
+    """`ran` has its ops that are collectives. One that the HLO does not show to be one has only its name and time."""
+    module, left = program.module, dict(ran)
+    found, waits = list(collectives_of(module)) if module else [], defaultdict[str, list[str]](list)
+    for wait in filter(is_done, module.index.by_name.values()) if module and found else ():
+        waits[started_by(wait).name].append(wait.name)
+    in_step = Counter(row.name for _, row in found)
+    for each, row in found:
+        # A step that holds several has one time for them all, and so a row of its own.
+        names = [row.name, each.name, *waits[row.name]] if in_step[row.name] == 1 else [each.name]
+        own = [left.pop(name) for name in names if name in left]
+        times = {"calls": own[0].calls, "total_ns": sum(op.total_ns for op in own)} if own else {}
+        yield row._asdict() | times | {"program": program.part, "step": program.steps.get(row.name)}
+    for op in left.values():
+        yield op._asdict() | {"step": op.instruction, "asynchronous": op.name.partition(".")[0].endswith(_HALVES)}
+
+
+def collectives_frame(programs: Sequence[ProfiledProgram], ops: pd.DataFrame) -> pd.DataFrame:
+    ran = defaultdict[str, dict[str, _OpTime]](dict)
+    for op in rows_of(ops[ops["kind"] == COMMUNICATION], _OpTime):
+        ran[op.program][op.name] = op
+    table = frame_of_rows(COLLECTIVES, (row for each in programs for row in _timed_collectives(each, ran[each.part])))
+    return table.sort_values("total_ns", ascending=False, kind="stable", ignore_index=True)
 
 
 def programs_frame(done: OpExecutions) -> pd.DataFrame:

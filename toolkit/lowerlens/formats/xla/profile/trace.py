@@ -16,6 +16,8 @@ from lowerlens.base.model import Model
 from lowerlens.base.units import counted, format_ns, listed
 from lowerlens.formats.xla.hlo.copies import Copy
 from lowerlens.formats.xla.hlo.program import Hlo, hlo_advice
+from lowerlens.formats.xla.hlo.tables import ParameterRow
+from lowerlens.formats.xla.parts import by_program
 from lowerlens.formats.xla.profile import tables
 from lowerlens.formats.xla.profile.executions import OpExecutions
 from lowerlens.formats.xla.profile.gaps import gap_findings
@@ -100,6 +102,19 @@ class Trace(Artifact):
         return table.assign(total_ns=times.array).sort_values(
             "total_ns", ascending=False, kind="stable", ignore_index=True
         )
+
+    @frame
+    def parameters(self) -> pd.DataFrame:
+        """The arguments of each program that ran and has its HLO. `dims` and `size_bytes` are those on one device."""
+        return by_program(ParameterRow, ((part, artifact.parameters) for part, artifact in self._with_hlo.items()))
+
+    @frame
+    def collectives(self) -> pd.DataFrame:
+        """The collectives of the programs that ran, the longest first. `total_ns` is over all runs and devices.
+
+        It includes the wait for the other devices. `size_bytes` is the result on one device, once.
+        """
+        return tables.collectives_frame([self._programs[part] for part in self._running], self.ops)
 
     def program(self, name: str | None = None) -> Hlo:
         """Read the HLO that the profile holds for a program.

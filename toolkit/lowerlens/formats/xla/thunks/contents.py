@@ -10,6 +10,7 @@ from lowerlens.base.findings import Finding, finding
 from lowerlens.formats.xla.descriptors import HOW_TO_GET_THUNKS
 from lowerlens.formats.xla.fields import text
 from lowerlens.formats.xla.hlo.assignment import LARGEST_BYTES, Assigned, in_steps, read_allocations
+from lowerlens.formats.xla.hlo.mesh import Mesh
 from lowerlens.formats.xla.hlo.module import HloModule
 from lowerlens.formats.xla.hlo.schema import KnownShapes
 from lowerlens.formats.xla.hlo.scopes import Stacks
@@ -53,13 +54,15 @@ class ExecutableContents:
         self.assignment = whole.buffer_assignment
         self.constants: Sequence[Any]
         if self.is_cpu:
-            self.module = whole.hlo_module.hlo_module
+            configured = whole.hlo_module
             own_name, own_table, self.constants = b"", (), ()
         else:
-            self.module = whole.hlo_module_with_config.hlo_module
+            configured = whole.hlo_module_with_config
             own_name, own_table, self.constants = whole.module_name, whole.buffer_allocations.values, whole.constants
+        self.module, config = configured.hlo_module, configured.config
         self.module_name = text(own_name or self.module.name)
         self.hlo = HloModule(self.module, self.assignment)
+        self.hlo.given_devices = max(config.replica_count * config.num_partitions, 0) or None
         self.nodes = walk(message)
         _check_slices(self.nodes)
         self.allocations = read_allocations(own_table or self.assignment.buffer_allocations, self.module)
@@ -68,7 +71,10 @@ class ExecutableContents:
                 node.kind = gpu_kinds.OLD_NAMES.get(node.kind, node.kind)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ExecutableContents, (self.unwrapped,)
+        return ExecutableContents, (self.unwrapped,), (self.hlo.given_mesh,)
+
+    def __setstate__(self, state: tuple[Mesh | None]) -> None:
+        (self.hlo.given_mesh,) = state
 
     @cached_property
     def descriptions(self) -> list[Description]:

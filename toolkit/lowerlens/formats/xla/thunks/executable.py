@@ -25,6 +25,7 @@ from lowerlens.formats.xla.hlo.layers import SMALLEST_CONSTANT, Held, step_layer
 from lowerlens.formats.xla.hlo.memory import memory_plan
 from lowerlens.formats.xla.hlo.schedule import fused_instructions
 from lowerlens.formats.xla.hlo.scopes import module_of
+from lowerlens.formats.xla.hlo.tables import ParameterRow, parameter_rows
 from lowerlens.formats.xla.thunks import checks, tables
 from lowerlens.formats.xla.thunks.contents import ExecutableContents
 from lowerlens.formats.xla.thunks.notation import READ, WRITE
@@ -90,9 +91,14 @@ class Executable(Artifact):
         return tables.constants_frame(self._contents)
 
     @frame
+    def parameters(self) -> pd.DataFrame:
+        """One row per argument, under JAX's name for it. `dims` and `size_bytes` are those on one device."""
+        return frame_of(ParameterRow, parameter_rows(self._contents.hlo))
+
+    @frame
     def collectives(self) -> pd.DataFrame:
-        """Each collective, whether it is asynchronous, and the thunks that run on other streams meanwhile."""
-        return collectives_frame(self._contents.nodes, self.thunks)
+        """One row per collective, with the line that needs it and the thunks that run on other streams meanwhile."""
+        return collectives_frame(self._contents.nodes, self.thunks, self._contents.hlo)
 
     @frame
     def copies(self) -> pd.DataFrame:

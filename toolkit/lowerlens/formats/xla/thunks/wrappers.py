@@ -32,7 +32,9 @@ from lowerlens.wire.protos import (
     wire_fields,
 )
 
-_HLO = group(1, hlo_module=Field(1, MODULE))
+_HLO = group(
+    1, hlo_module=Field(1, MODULE), config=group(2, replica_count=Field(4, "int64"), num_partitions=Field(5, "int64"))
+)
 _ASSIGNMENT = Field(2, ASSIGNMENT)
 _GPU_EXECUTABLE = Message(
     hlo_module_with_config=_HLO,

@@ -7,6 +7,7 @@ so each instruction is put together as bytes. Protobuf reads pieces that follow 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 from google.protobuf.message import DecodeError, EncodeError
@@ -14,7 +15,7 @@ from google.protobuf.message import DecodeError, EncodeError
 from lowerlens.base.errors import FormatError, parser_failures
 from lowerlens.base.findings import CUT_OFF, Finding, finding
 from lowerlens.base.units import clipped, counted, listed
-from lowerlens.formats.xla.hlo.schema import HloProto, InstructionProto
+from lowerlens.formats.xla.hlo.schema import DEVICES_ATTRIBUTE, MESHES_ATTRIBUTE, HloProto, InstructionProto
 from lowerlens.formats.xla.hlo.text.lines import (
     HEADER,
     INSTRUCTION,
@@ -308,6 +309,7 @@ class _Reader:
             module.input_output_alias.entries.add(output_shape_index=integers(output), parameter_number=int(parameter))
         for parameter in re.findall(r"\(([0-9]{1,9}),", self.header.get("buffer_donor", "")):
             module.buffer_donor.entries.add(parameter_number=int(parameter))
+        _keep_devices(module.frontend_attributes.map, self.header)
         return end
 
     def _read_row(self, row: re.Match[str]) -> None:
@@ -324,6 +326,15 @@ class _Reader:
         for key, value in fields.items():
             if key in added.DESCRIPTOR.fields_by_name:
                 setattr(added, key, int(value))
+
+
+def _keep_devices(attributes: Any, header: dict[str, str]) -> None:
+    """A count of 1 is not printed, and neither is any before the module is compiled."""
+    counts = [first_integer(header[key]) for key in ("num_partitions", "replica_count") if key in header]
+    if counts:
+        attributes.add(key=DEVICES_ATTRIBUTE, value=str(prod(counts)).encode())
+    if meshes := header.get("frontend_attributes", "").partition(MESHES_ATTRIBUTE.decode())[2]:
+        attributes.add(key=MESHES_ATTRIBUTE, value=meshes.encode())
 
 
 def _after_name(header: str) -> tuple[str, int]:

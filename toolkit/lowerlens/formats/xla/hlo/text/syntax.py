@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from lowerlens.formats.xla.hlo.schema import COMBINED_AXIS, TYPE_CODES, InstructionProto, ShapeProto
+from lowerlens.formats.xla.hlo.text.devices import DEVICE_ATTRIBUTES, device_piece
 from lowerlens.wire.limits import check_limit
 
 NAME = r"[A-Za-z_][\w.\-]*+"
@@ -44,6 +45,7 @@ _SHAPE_PART = re.compile(rf"[(),]|(\w++)(?:\[([^\]]*+)\]({_CURLY})?|{_ROUND})|(\
 _DIMENSIONS = re.compile(r"(?:\s*+(?:<=)?[0-9]{1,18}\s*+(?:,|$))*+")
 _LAYOUT_PART = re.compile(r"\b([A-Z]++)((?:\([^()]*+\))++)")
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
+_NUMBER = re.compile(r"-?(?:[0-9]{1,18}(?:\.[0-9]{1,40})?(?:e[+-]?[0-9]{1,3})?|inf|nan)|true|false")
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)", re.DOTALL)
 _ESCAPED = {b"n": b"\n", b"t": b"\t", b"r": b"\r"}
 
@@ -134,13 +136,17 @@ def first_integer(text: str) -> int:
 
 
 def read_literal(text: str) -> bytes:
-    """An instruction's message that has only a constant's value, if that is one integer."""
-    return _integer_literal(int(text)) if _INTEGER.fullmatch(text) else b""
+    """An instruction's message that has only a constant's value, if that is one number."""
+    return _number_literal(text) if _NUMBER.fullmatch(text) else b""
 
 
 @lru_cache(maxsize=2**10)
-def _integer_literal(value: int) -> bytes:
-    piece: bytes = InstructionProto(literal={"s64s": [value]}).SerializeToString()
+def _number_literal(text: str) -> bytes:
+    if text in ("true", "false"):
+        literal: dict[str, list[float]] = {"preds": [text == "true"]}
+    else:
+        literal = {"s64s": [int(text)]} if _INTEGER.fullmatch(text) and text != "-0" else {"f64s": [float(text)]}
+    piece: bytes = InstructionProto(literal=literal).SerializeToString()
     return piece
 
 
@@ -251,6 +257,10 @@ def _set_attributes(stored: Any, attributes: dict[str, str]) -> None:
             _set_metadata(stored.metadata, value)
         elif key in ("backend_config", "custom_call_target"):
             setattr(stored, key, unquoted(value))
+        elif key in DEVICE_ATTRIBUTES:
+            stored.MergeFromString(device_piece(key, _with_device_ids(value, attributes)))
+        elif key in ("dimensions", "slice"):
+            stored.MergeFromString(_axes_piece(key, value))
         elif key == "kind":
             stored.fusion_kind = value.encode()
         elif key in _NUMBERS:
@@ -268,6 +278,22 @@ def _set_attributes(stored: Any, attributes: dict[str, str]) -> None:
             _set_window(stored.window, value)
         elif key == "dim_labels" and (labels := _LABELS.match(value)):
             _set_axes(stored.convolution_dimension_numbers, *labels.groups())
+
+
+def _with_device_ids(value: str, attributes: dict[str, str]) -> str:
+    """A mesh has a comma before the order of its devices, so outside braces that looks like another attribute."""
+    is_cut = value.startswith("mesh[") and "device_ids" in attributes
+    return f"{value}, device_ids={attributes['device_ids']}" if is_cut else value
+
+
+@lru_cache(maxsize=2**10)
+def _axes_piece(key: str, value: str) -> bytes:
+    """As in `dimensions={0,2}` and `slice={[0:4], [8:16:2]}`."""
+    stored = InstructionProto(dimensions=integers(value) if key == "dimensions" else ())
+    for bounds in value.split("[")[1:]:
+        stored.slice_dimensions.add(start=first_integer(bounds))
+    piece: bytes = stored.SerializeToString()
+    return piece
 
 
 def _set_metadata(metadata: Any, text: str) -> None:
