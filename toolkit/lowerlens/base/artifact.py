@@ -57,6 +57,8 @@ class Capabilities:
     ram: Callable[..., Ram] | None = None
     # For a file whose layers are not of those parts but of the phases of its runs, these, the usual one first.
     phases: Sequence[str] = ()
+    # Where a method's schedule has other times in each of its phases, the parts with those in the method's place.
+    timed_parts: Sequence[str] = ()
     # The bytes that it needs from other files, which count as its size; None if they are not known.
     outside_bytes: Callable[[], int | None] = int
     # The whole size of those files, with their headers and padding; None unless it was loaded with all of them.
@@ -69,6 +71,8 @@ class Capabilities:
     def parts_of(self, view: View) -> Sequence[str]:
         if view == "layers" and self.phases:
             return self.phases
+        if view == "schedule" and self.timed_parts:
+            return self.timed_parts
         return self.parts if view in BY_PART else ()
 
 
@@ -99,7 +103,8 @@ class Artifact(HasFrames, HasCard):
     @frame
     def findings(self) -> pd.DataFrame:
         """What is wrong, wasteful or guessed, worst first."""
-        return findings_frame([*self._load_findings, *self._late_findings(), *self._inspect()])
+        self._all_findings = by_severity([*self._load_findings, *self._late_findings(), *self._inspect()])
+        return findings_frame(self._all_findings)
 
     def summary(self) -> dict[str, str]:
         """Give a few facts for people to read. It reads no weights.
@@ -238,6 +243,11 @@ def model_of(artifact: Artifact, view: View, part: str | None = None) -> Model:
     """By default that of the first part."""
     part = next(iter(capabilities_of(artifact).parts_of(view)), None) if part is None else part
     return artifact._model(view, part)  # noqa: SLF001
+
+
+def findings_of(artifact: Artifact) -> list[Finding]:
+    """The rows of its `findings`, each with the operations that it is about."""
+    return artifact._all_findings if len(artifact.findings) else []  # noqa: SLF001
 
 
 def load_findings(artifact: Artifact) -> list[Finding]:

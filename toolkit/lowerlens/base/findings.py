@@ -10,7 +10,7 @@ from lowerlens.base.finding_codes import CODES, Gate, Severity
 from lowerlens.base.frames import frame_of_rows
 from lowerlens.base.units import encodable
 
-_SEVERITIES = ("error", "warning", "note")
+SEVERITIES = ("error", "warning", "note")
 
 # The one code that every format shares: part of the file is not there.
 CUT_OFF = "cut_off"
@@ -29,6 +29,8 @@ class Finding(NamedTuple):
     place: str | None = None
     # The places of the operations that it is about. No frame shows them.
     about: tuple[OperationPlace, ...] = ()
+    # In a file whose layers have several parts, such as phases or programs, the one that it was found in.
+    part: str | None = None
 
 
 FINDINGS = dict.fromkeys(("severity", "code", "message", "place"), "str")
@@ -71,15 +73,18 @@ def as_evidence(findings: Iterable[Finding], gate: Gate, place: str) -> list[Fin
 
 def by_severity(findings: Iterable[Finding]) -> list[Finding]:
     """Those that read alike become one, which is about the operations of all."""
-    merged: dict[Finding, list[OperationPlace]] = {}
+    alike: dict[Finding, list[Finding]] = {}
     for found in findings:
-        merged.setdefault(found._replace(about=()), []).extend(found.about)
-    whole = (found._replace(about=tuple(dict.fromkeys(about))) for found, about in merged.items())
-    return sorted(whole, key=lambda found: _SEVERITIES.index(found.severity))
+        alike.setdefault(found._replace(about=(), part=None), []).append(found)
+    whole = (
+        group[0]._replace(about=tuple(dict.fromkeys(place for found in group for place in found.about)))
+        for group in alike.values()
+    )
+    return sorted(whole, key=lambda found: SEVERITIES.index(found.severity))
 
 
 def _row(found: Finding) -> dict[str, str | None]:
-    return {name: text and encodable(text) for name, text in zip(FINDINGS, found[:-1], strict=True)}
+    return {name: text and encodable(text) for name, text in zip(FINDINGS, found, strict=False)}
 
 
 def findings_frame(findings: Iterable[Finding]) -> pd.DataFrame:

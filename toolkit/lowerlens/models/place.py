@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from lowerlens.base.frames import columns_of
+from lowerlens.base.frames import columns_of, rows_of
 
 
 class Place(NamedTuple):
@@ -26,11 +26,21 @@ def own_places(table: pd.DataFrame) -> pd.DataFrame:
     return table[list(PLACE)].assign(row=table.index).dropna(subset="instruction")
 
 
+def places_in(table: pd.DataFrame) -> tuple[list[int], list[Place]]:
+    """The rows that have a place, and the place of each."""
+    placed = table.dropna(subset="instruction")
+    return placed.index.tolist(), rows_of(placed, Place)
+
+
 def rows_at(uses: pd.DataFrame, places: pd.DataFrame) -> list[int]:
-    """The rows that are used at any of the places. A whole call and a node inside it count as one place."""
+    """The rows that are used at any of the places.
+
+    A whole call stands for all of its nodes. A node stands for its call only where the uses have none of its nodes.
+    """
     keys = {"method": "str", "instruction": "Int64"}
     wanted = places[list(PLACE)].drop_duplicates().astype(keys)
     near = uses[uses["instruction"].isin(wanted["instruction"])].astype(keys)
+    near = near.assign(is_whole=near.groupby(list(keys), dropna=False)["node"].transform("count") == 0)
     joined = near.merge(wanted, on=list(keys), suffixes=("", "_wanted"))
-    is_same_node = (joined["node"] == joined["node_wanted"]).fillna(True)
-    return joined["row"][is_same_node].drop_duplicates().tolist()
+    is_same_node = (joined["node"] == joined["node_wanted"]).fillna(False)
+    return joined["row"][is_same_node | joined["is_whole"] | joined["node_wanted"].isna()].drop_duplicates().tolist()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from lowerlens.base.artifact import Artifact, Capabilities, View, capabilities_of, choose, model_of
+from lowerlens.base.artifact import Artifact, Capabilities, View, capabilities_of, choose, findings_of, model_of
 from lowerlens.base.errors import FileError, LowerlensError, about_file
 from lowerlens.base.findings import Finding, finding
 from lowerlens.base.frames import frame, frame_of, stacked
@@ -259,7 +259,6 @@ class Dump(Artifact):
                 message = f"{name} was dumped only up to {program.last}. Its compilation may have failed."
                 yield finding("not_optimized", message, name)
             try:
-                rows = self.program(name).findings.itertuples(index=False)
-                yield from (Finding(*row)._replace(place=name) for row in rows)
+                yield from (each._replace(place=name, part=name) for each in findings_of(self.program(name)))
             except LowerlensError as error:
                 yield finding("unreadable_program", str(error), name)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from lowerlens.base.findings import Finding, finding
+from lowerlens.base.findings import Finding, OperationPlace, finding
 from lowerlens.base.units import counted, format_flops, listed
 from lowerlens.models.layers.model import LayerOperation
 from lowerlens.models.schedule.model import Step
@@ -64,11 +64,15 @@ def gap_findings(operations: Sequence[Counted], remedy: str = "") -> Iterator[Fi
         )
         if shares := [f"{format_flops(flops)} in {module}" for module, flops in by_module.most_common() if flops]:
             message += f" Run once each, they take {format_flops(by_module.total())}: {listed(shares, 3)}."
-        yield finding("unknown_trips", message, _places(looped))
+        yield finding("unknown_trips", message, _places(looped), about=_about(looped))
     if unknown := [each.once for each in operations if _repeated(each.once.flops, each.repeat or 1) is None]:
         names = listed(dict.fromkeys(each.op for each in unknown), 3)
         message = f"FLOPs leave out {counted(len(unknown), 'operation')} whose work or size is not known: {names}."
-        yield finding("unknown_flops", f"{message} {remedy}".rstrip(), _places(unknown))
+        yield finding("unknown_flops", f"{message} {remedy}".rstrip(), _places(unknown), about=_about(unknown))
+
+
+def _about(operations: list[LayerOperation]) -> list[OperationPlace]:
+    return [(each.method, each.instruction, each.node) for each in operations]
 
 
 def _places(operations: list[LayerOperation]) -> str:

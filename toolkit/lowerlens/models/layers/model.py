@@ -10,14 +10,16 @@ import pandas as pd
 
 from lowerlens.base.arguments import check_positive
 from lowerlens.base.arrays import objects
+from lowerlens.base.artifact import findings_of
 from lowerlens.base.bridge import make_figure
 from lowerlens.base.cards import MOST_ROWS, Table
 from lowerlens.base.columns import declared
 from lowerlens.base.errors import UsageError
-from lowerlens.base.findings import Finding, findings_frame
+from lowerlens.base.findings import SEVERITIES, Finding, by_severity, findings_frame
 from lowerlens.base.frames import Lazy, columns_of, frame, make_frame
 from lowerlens.base.model import Model, with_artifact
 from lowerlens.base.units import counted, format_bytes, format_flops, format_ns, format_share, listed
+from lowerlens.models.layers.finding_rows import FindingRows, position_of, with_rows
 from lowerlens.models.layers.focus import leading_path
 from lowerlens.models.layers.folded_tree import FoldedTree, folded_tree
 from lowerlens.models.layers.folding import Folding
@@ -162,11 +164,33 @@ class Layers(Model):
     @frame
     def findings(self) -> pd.DataFrame:
         """What to change, with the module and its share, and what could not be told."""
-        found = self._findings()
-        # A file of times alone has no totals to leave anything out of.
-        if self._weights is not None or self.operations["flops"].notna().any():
-            found = [*found, *unknown_findings(_summed(self), self.weights, {each.code for each in found})]
-        return findings_frame(found)
+        return findings_frame(each.finding for each in self._finding_rows)
+
+    def operations_of(self, finding: Any) -> pd.DataFrame:
+        """Give the operations that a finding is about.
+
+        Args:
+            finding: A row of `findings`, as `iloc` or `itertuples` gives it, or its position. A row of the artifact's
+                `findings` does too.
+
+        Returns:
+            Those rows of `operations`. There are none for a finding that is about no operation.
+
+        Raises:
+            UsageError: There is no such finding, or it is about the operations of another part.
+            ArgumentTypeError: `finding` is neither a row nor a position.
+            LowerlensError: A part of the file that this needs is damaged, or the file changed since it was loaded.
+        """
+        own = finding_rows(self)
+        if (position := position_of(finding, [each.finding for each in own])) is not None:
+            return self.operations.take(own[position].rows)
+        others = [] if self._artifact is None else findings_of(self._artifact)
+        if (position := position_of(finding, others)) is None:
+            raise UsageError(f"{self.name}: has no such finding. Give a row of its `findings`.")
+        [(found, rows)] = with_rows([others[position]], self.operations)
+        if found.about and (method := found.about[0][0]) and not rows and method not in set(self.operations["method"]):
+            raise UsageError(f"{self.name}: this finding is of another part. Ask layers({found.part or method!r}).")
+        return self.operations.take(rows)
 
     @property
     def headline(self) -> str:
@@ -232,6 +256,14 @@ class Layers(Model):
     def __getstate__(self) -> dict[str, object]:
         """A pickle holds the layers, and not their whole file."""
         return vars(self) | {"_artifact": None}
+
+    @cached_property
+    def _finding_rows(self) -> list[FindingRows]:
+        found = with_rows(by_severity(self._findings()), self.operations)
+        # A file of times alone has no totals to leave anything out of.
+        if self._weights is not None or self.operations["flops"].notna().any():
+            found += unknown_findings(_summed(self), self.weights, {each.finding.code for each in found})
+        return sorted(found, key=lambda each: SEVERITIES.index(each.finding.severity))
 
     @cached_property
     def _folding(self) -> Folding:
@@ -312,6 +344,11 @@ def is_partial(layers: Layers, measure: str) -> bool:
 
 def folded_tree_of(layers: Layers) -> FoldedTree:
     return layers._folded_tree  # noqa: SLF001
+
+
+def finding_rows(layers: Layers) -> list[FindingRows]:
+    """For each row of `findings`, all of the finding, and the rows of `operations` that it is about."""
+    return layers._finding_rows if len(layers.findings) else []  # noqa: SLF001
 
 
 def folding_of(layers: Layers) -> Folding:

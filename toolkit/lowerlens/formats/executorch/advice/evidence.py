@@ -7,7 +7,8 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from lowerlens.base.findings import Finding, finding
+from lowerlens.base.finding_codes import Severity
+from lowerlens.base.findings import Finding, OperationPlace, finding
 from lowerlens.base.frames import frame_of
 from lowerlens.base.gc_pause import collector_paused
 from lowerlens.base.units import format_bytes, format_flops, format_ns, format_share, listed
@@ -54,6 +55,7 @@ class Where(NamedTuple):
     place: str | None
     # As it reads in a sentence.
     text: str
+    operations: tuple[OperationPlace, ...]
 
 
 @dataclass(frozen=True)
@@ -178,16 +180,23 @@ class AdviceEvidence:
             text = f"{format_bytes(size)} of at least {format_bytes(whole)} of weights"
         return Share(size / whole if whole else 0, text)
 
+    def places(self, positions: Collection[int]) -> tuple[OperationPlace, ...]:
+        method = self.mapped.tasks.method.name
+        return tuple((method, self.tasks[each].instruction, self.tasks[each].node) for each in sorted(positions))
+
     def where(self, positions: Collection[int]) -> Where:
         origins = ((self.mapped.origins[position].module, self.costs[position]) for position in positions)
         if found := self._folding.described((module, cost) for module, cost in origins if not is_block(module)):
-            return Where(found[0], f"in {found[1]}")
+            return Where(found[0], f"in {found[1]}", self.places(positions))
         numbers = sorted({self.tasks[position].instruction for position in positions})
-        return Where(None, f"at instruction{'s' if len(numbers) > 1 else ''} {listed(numbers, 3)}")
+        return Where(
+            None, f"at instruction{'s' if len(numbers) > 1 else ''} {listed(numbers, 3)}", self.places(positions)
+        )
 
 
 def advised(code: str, share: Share, where: Where, message: str) -> list[Finding]:
     """None if the share is too small to act on."""
     if share.fraction < LEAST_SHARE:
         return []
-    return [finding(code, message, where.place, severity="warning" if share.fraction >= _COSTLY_SHARE else "note")]
+    severity: Severity = "warning" if share.fraction >= _COSTLY_SHARE else "note"
+    return [finding(code, message, where.place, severity=severity, about=where.operations)]

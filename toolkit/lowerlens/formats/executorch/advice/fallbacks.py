@@ -89,4 +89,5 @@ def undelegated_advice(evidence: AdviceEvidence) -> list[Finding]:
         f"({listed(evidence.kernels(positions))}) of the kind that a backend runs far faster than portable code. "
         f"{cure if can_move else 'Lower'} the model with a partitioner, such as XnnpackPartitioner for a CPU."
     )
-    return [finding("no_delegate", message, severity="warning" if flops >= _COSTLY_FLOPS else "note")]
+    about = evidence.places(positions)
+    return [finding("no_delegate", message, severity="warning" if flops >= _COSTLY_FLOPS else "note", about=about)]

@@ -37,7 +37,8 @@ def _bound_advice(evidence: AdviceEvidence) -> Iterator[Finding]:
         return
     results = ((at, each.shape) for at in dynamic for each in tasks[at].outputs)
     position, largest = max(results, key=lambda result: shape_bytes(result[1]) or 0)
-    where = evidence.where([position])
+    holding = {position, *(at for at in dynamic if evidence.ram.for_tensors[at])}
+    where = evidence.where([position])._replace(operations=evidence.places(holding))
     message = (
         f"{share.text} is for tensors at their dynamic bounds, where {listed(inputs)}. The largest is "
         f"{format_tensor(largest.dtype, largest.dims or ())}, {where.text}. The arenas are allocated for the bounds "

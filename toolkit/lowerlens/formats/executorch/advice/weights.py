@@ -87,7 +87,7 @@ def tied_embedding_advice(evidence: AdviceEvidence) -> Iterator[Finding]:
                 )
             else:
                 continue
-            where = evidence.where([product])
+            where = evidence.where([product])._replace(operations=evidence.places([lookup, product]))
             message = (
                 f"{share.text} is a tied embedding that is stored twice: {evidence.where([lookup]).text} for the "
                 f"lookup, and again {where.text} for the output layer. {change}"

@@ -13,6 +13,7 @@ from lowerlens.formats.executorch.delegates.backend import Reading
 from lowerlens.formats.executorch.delegates.table import BACKENDS, backend_of
 from lowerlens.formats.executorch.etdump.reader import ProfileEvents
 from lowerlens.formats.executorch.pte.contents import PteContents
+from lowerlens.models.place import PLACE, places_in
 from lowerlens.wire.buffer import Column
 
 NS_PER_UNIT = {"ns": 1, "us": 1000}
@@ -98,4 +99,5 @@ def coarse_clock_findings(events: pd.DataFrame, breakdown: pd.DataFrame) -> Iter
             f"Of {counted(len(durations), 'event')} inside delegates, {format_share(zeros, len(durations))} read 0 ns: "
             "the backend's clock is too coarse for them. Their time is in their calls, as `delegated, unexplained`."
         )
-        yield finding("coarse_clock", message)
+        nodes = events.loc[durations.index[durations == 0], list(PLACE)].dropna(subset="node").drop_duplicates()
+        yield finding("coarse_clock", message, about=places_in(nodes)[1])

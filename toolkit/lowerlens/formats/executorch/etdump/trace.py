@@ -68,6 +68,7 @@ from lowerlens.formats.executorch.pte.program import Program, contents_of, model
 from lowerlens.formats.executorch.pte.steps import delegates_recipe
 from lowerlens.models.layers.model import Layers
 from lowerlens.models.logged import LoggedRun, LoggedTrace
+from lowerlens.models.place import places_in
 from lowerlens.models.profile.model import OPERATIONS, Profile
 from lowerlens.models.schedule.model import Attachments, Schedule, StepGraph, attach, attachments_of, graph_of
 from lowerlens.models.schedule.step_layers import steps_at
@@ -248,12 +249,12 @@ class Trace(Artifact):
         """The instructions of a method of the program, with their times.
 
         Args:
-            part: The method's name. By default the method that ran.
+            part: The name of a method or of a phase, such as `prefill`. By default the method that ran.
             delegates: Give each delegate's nodes as steps inside its call. With False, a call is one step.
 
         Returns:
-            Its schedule, with each step's median in `steps.duration_ns`: of the phase with the most runs, if the
-            method has several.
+            Its schedule, with each step's median in `steps.duration_ns`. For a method that has several phases, the
+            times are those of the one with the most runs.
 
         Raises:
             ArgumentTypeError: `part` is no name.
@@ -352,9 +353,12 @@ class Trace(Artifact):
         ran = [phase.method for phase in self._phases.by_runs]
         parts = sorted(capabilities_of(program).parts, key=lambda name: ran.index(name) if name in ran else len(ran))
         usual = next(iter(parts), None)
+        split = [phase for phase in self._phases.by_runs if phase.is_split]
+        timed = ([phase.name for phase in split if phase.method == part] or [part] for part in parts)
         return replace(
             capabilities,
             parts=parts,
+            timed_parts=[name for names in timed for name in names],
             program=program,
             footprint=program.footprint,
             ram=program.ram,
@@ -417,26 +421,28 @@ class Trace(Artifact):
         for phase in self._phases.by_runs:
             found = list(advice(evidence)) if (evidence := self._phase_layers.evidence(phase)) else []
             # The phases of one method have the same faults, so each kind is said of the first that it costs.
-            yield from (each for each in found if each.code not in said or not phase.is_split)
+            yield from (each._replace(part=phase.name) for each in found if each.code not in said or not phase.is_split)
             said |= {each.code for each in found}
         if (self._kinds == k.BACKEND).any():
             yield from coarse_clock_findings(self.events, self.breakdown)
         if self.program is not None and (bounded := self._labels.table["is_bound"].eq(True)).any():
-            count = len(self._labels.table[bounded].drop_duplicates(["method", "chain", "instruction"]))
+            instructions = self._labels.table[bounded].drop_duplicates(["method", "chain", "instruction"])
             message = (
-                f"The shapes and bytes of {counted(count, 'instruction')} are the program's upper bounds. "
+                f"The shapes and bytes of {counted(len(instructions), 'instruction')} are the program's upper bounds. "
                 "The sizes that ran may be far smaller. `layers` has those, if lowerlens made the recording or the "
                 "trace was loaded with tokens= or shapes=."
             )
-            yield finding("shapes_are_bounds", message)
+            yield finding("shapes_are_bounds", message, about=places_in(instructions.assign(node=None))[1])
 
     def _timeline(self) -> Timeline:
         return build_timeline(label_of(self), self._run_times, self._labels, self.frames)
 
     def _timed(self, program: Program, name: str | None, delegates: bool = True) -> Schedule:
-        method = contents_of(program).method(name)
+        phase = next((each for each in self._phases.by_runs if each.is_split and each.name == name), None)
+        method = contents_of(program).method(name if phase is None else phase.method)
         plain, ops = program.schedule(method.name, delegates), self.ops
-        usual = next((phase.name for phase in self._phases.by_runs if phase.method == method.name), None)
+        phase = phase or next((each for each in self._phases.by_runs if each.method == method.name), None)
+        usual = None if phase is None else phase.name
         medians = ops[ops["phase"] == usual].groupby(["chain", "instruction"])["median_ns"].max()
         places = pd.MultiIndex.from_frame(method.instructions[["chain", "instruction"]])
         steps = graph_of(plain).steps
@@ -446,7 +452,8 @@ class Trace(Artifact):
         if is_node.any():
             operations = layers().operations.dropna(subset="node")
             times = times.fillna(operations["time_ns"].groupby(steps_at(steps, operations)).sum(min_count=1))
-        recipe = recipe_of(plain) and delegates_recipe("trace", origin_of(self), method.name, delegates, self.schedule)
+        part = name or method.name
+        recipe = recipe_of(plain) and delegates_recipe("trace", origin_of(self), part, delegates, self.schedule)
         steps = steps.assign(duration_ns=times.round().astype("Int64"))
         title = plain.name if usual in (None, method.name) else f"{plain.name}, with the times of {usual}"
         return attach(

@@ -16,6 +16,7 @@ from lowerlens.formats.executorch.layers.tables import operation_rows, weight_ro
 from lowerlens.formats.executorch.layers.tasks import TaskOrigin
 from lowerlens.models.layers.gaps import Counted, over_a_run
 from lowerlens.models.layers.model import LayerOperation, Layers, WeightUse
+from lowerlens.models.place import places_in
 
 # A few scalars that the exporter made are in no module, and are not worth a word.
 _UNNAMED_SHARE = 0.03
@@ -89,17 +90,17 @@ def _limits(
                 "or had a batch norm folded in, or the checkpoint is of another model. An ETRecord names those too."
             )
         yield finding("modules_unknown", message)
-    nodes = operations["time_ns"][operations["node"].notna()].dropna()
-    if 2 * (zeros := int((nodes == 0).sum())) > len(nodes):
+    nodes = operations.dropna(subset=["node", "time_ns"])
+    if 2 * len(zeros := nodes[nodes["time_ns"] == 0]) > len(nodes):
         message = (
-            f"The backend's clock is too coarse for {zeros:,} of {counted(len(nodes), 'timed node')}, which read 0 ns. "
-            "Their time is in the rows (unexplained) of their calls."
+            f"The backend's clock is too coarse for {len(zeros):,} of {counted(len(nodes), 'timed node')}, which read "
+            "0 ns. Their time is in the rows (unexplained) of their calls."
         )
-        yield finding("coarse_clock", message)
-    if bounded := int(operations["is_bound"].sum()):
+        yield finding("coarse_clock", message, about=places_in(zeros)[1])
+    if len(bounded := operations[operations["is_bound"]]):
         message = (
-            f"The FLOPs and bytes of {counted(bounded, 'op')} are upper bounds, so they have no rates. "
+            f"The FLOPs and bytes of {counted(len(bounded), 'op')} are upper bounds, so they have no rates. "
             "tokens= gives the length that ran, and shapes= the shape of each input. No file has the position in a "
             "cache, or the branch that was taken."
         )
-        yield finding("figures_are_bounds", message)
+        yield finding("figures_are_bounds", message, about=places_in(bounded)[1])

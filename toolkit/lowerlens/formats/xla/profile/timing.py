@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lowerlens.base.errors import UsageError
-from lowerlens.base.findings import Finding, findings_in
+from lowerlens.base.findings import Finding
 from lowerlens.base.frames import frame_of, make_frame, masked, stacked
 from lowerlens.formats.xla.hlo.scopes import SEPARATOR
 from lowerlens.formats.xla.hlo.tables import shapes_of
@@ -18,7 +18,7 @@ from lowerlens.formats.xla.profile.intervals import free_lanes
 from lowerlens.formats.xla.profile.kinds import CONTAINER
 from lowerlens.formats.xla.profile.ops import ProfiledOp, stem_of
 from lowerlens.formats.xla.profile.programs import COMMAND_BUFFER, ProfiledProgram
-from lowerlens.models.layers.model import OPERATIONS, Layers
+from lowerlens.models.layers.model import OPERATIONS, Layers, finding_rows
 from lowerlens.models.profile.model import RUN_SPANS, TIMED_OPERATIONS, Profile
 from lowerlens.models.profile.statistics import Floats, log_spread, steady_times
 from lowerlens.models.schedule.model import (
@@ -97,7 +97,7 @@ def timed_layers(name: str, untimed: Layers | None, typical: Typical) -> Layers:
         untimed.weights if untimed and len(untimed.weights) else None,
         separator=SEPARATOR,
         run_ns=typical.launch_ns,
-        findings=partial(list, findings_in(untimed.findings) if untimed else ()),
+        findings=partial(list, [each.finding for each in finding_rows(untimed)] if untimed else ()),
         peak=lambda: untimed.peak if untimed else pd.DataFrame(),
     )
 
