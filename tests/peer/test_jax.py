@@ -53,3 +53,21 @@ def test_a_fresh_profile_joins_its_live_compiled_and_agrees_with_jax(tmp_path):
     answers = json.loads(subprocess.check_output(command, env=os.environ | {"JAX_PLATFORMS": "cpu"}))
     assert {name: ours for name, (ours, _) in answers.items()} == {name: jaxs for name, (_, jaxs) in answers.items()}
     assert len(answers["calls"][0]) > 10
+
+
+@pytest.mark.skipif(not all(map(find_spec, ["flax", "optax", "equinox"])), reason="flax, optax or Equinox is missing")
+def test_live_objects_load_compare_and_profile():
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", Path(__file__).with_name("jax_live.py")]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_no_call_imports_jax_unless_it_is_given_one_of_its_objects():
+    script = """
+import sys, lowerlens as ll
+path = ll.sample("jax_sharded_training-cache")
+ll.profile, ll.check(path, max_ram="1GiB").passed, ll.compare([path]).headline, ll.diff(path, path).headline
+assert not {"jax", "jaxlib", "flax", "equinox"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -38,9 +38,9 @@ if TYPE_CHECKING:
     from lowerlens.comparisons.history.result import History
     from lowerlens.comparisons.review.comparison import review
     from lowerlens.comparisons.review.result import Review
-    from lowerlens.formats.executorch.runtime.profiling import profile
     from lowerlens.formats.executorch.runtime.record import record
     from lowerlens.formats.loader import load
+    from lowerlens.formats.profiling import profile
     from lowerlens.models.layers.model import Layers
     from lowerlens.models.layout import ByteLayout
     from lowerlens.models.memory.footprint import Ram
@@ -117,7 +117,7 @@ _HOMES = {
     "Review": "comparisons.review.result",
     "check": "comparisons.check.checking",
     "Check": "comparisons.check.result",
-    "profile": "formats.executorch.runtime.profiling",
+    "profile": "formats.profiling",
     "record": "formats.executorch.runtime.record",
     "load": "formats.loader",
     "Layers": "models.layers.model",

@@ -3,6 +3,7 @@
 from lowerlens.formats.xla.dump import Dump
 from lowerlens.formats.xla.hlo.program import Hlo
 from lowerlens.formats.xla.oom.report import OutOfMemory
+from lowerlens.formats.xla.profile.profiled import ProfiledTrace
 from lowerlens.formats.xla.profile.trace import Trace
 
-__all__ = ["Dump", "Hlo", "OutOfMemory", "Trace"]
+__all__ = ["Dump", "Hlo", "OutOfMemory", "ProfiledTrace", "Trace"]

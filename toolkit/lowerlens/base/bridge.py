@@ -72,13 +72,14 @@ def make_settling(by_ops: bool) -> Any:
 
 
 @working("Opening the explorer")
-def explore(*sources: Any) -> FileExplorer:
+def explore(*sources: Any, args: Any = None) -> FileExplorer:
     """Open an explorer with every view of some files.
 
     Args:
         *sources: Artifacts, or whatever `load` takes. Each is joined with the others that fit it, and else with
             those beside it. With none, the explorer offers the samples, a path, the server's folders, an upload and a
             box to paste into.
+        args: The arguments of the jitted functions among them, as `load` takes them.
 
     Returns:
         An ipywidget, whose `artifacts` lists what is open. `views`, `selection` and `selected` are as for the `show()`
@@ -86,6 +87,8 @@ def explore(*sources: Any) -> FileExplorer:
 
     Raises:
         ArgumentTypeError: A source is of a type that `load` does not take. Any other failure is shown in the widget.
+        UsageError: `args` is given, and no source takes it.
     """
+    sources = import_module("lowerlens.formats.functions").with_args(sources, args)
     explorer: FileExplorer = import_module("lowerlens_widgets.shell.explorer").Explorer(*sources)
     return explorer

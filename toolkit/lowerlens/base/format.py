@@ -75,6 +75,15 @@ class Folder:
 
 
 @dataclass(frozen=True)
+class Compiler:
+    """How a format compiles the live programs that are not yet what its files hold."""
+
+    takes_args: Callable[[object], bool]
+    # With `args=` or None. It gives what `serialize` takes, or None for anything that it need not compile.
+    compile: Callable[[object, tuple[Any, ...] | None], object | None]
+
+
+@dataclass(frozen=True)
 class RewriteAction:
     """A rewrite that needs nothing but an artifact, which the views offer with a button."""
 
@@ -120,6 +129,7 @@ class Format:
     folder: Folder | None = None
     # For a live object of the producer, what it would write; for anything else None.
     serialize: Callable[[object], Live | None] | None = None
+    compiler: Compiler | None = None
     # By the kind of artifact that they take.
     rewrites: Mapping[str, tuple[RewriteAction, ...]] = field(default_factory=dict)
     # The module whose `run_both` runs the two sides of a rewrite on the real runtime.

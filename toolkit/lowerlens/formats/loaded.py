@@ -12,11 +12,13 @@ from lowerlens.formats.executorch.etdump.trace import Trace
 from lowerlens.formats.executorch.etrecord.record import Record
 from lowerlens.formats.executorch.pte.bundle import Bundle
 from lowerlens.formats.executorch.pte.datafile import DataFile
+from lowerlens.formats.executorch.runtime.profiling import ProfiledTrace
 from lowerlens.formats.migraphx.log import Log
 from lowerlens.formats.migraphx.program import Program as MigraphxProgram
 from lowerlens.formats.xla.dump import Dump
 from lowerlens.formats.xla.hlo.program import Hlo
 from lowerlens.formats.xla.oom.report import OutOfMemory
+from lowerlens.formats.xla.profile.profiled import ProfiledTrace as XlaProfiledTrace
 from lowerlens.formats.xla.profile.trace import Trace as XlaTrace
 from lowerlens.formats.xla.thunks.executable import Executable
 
@@ -37,4 +39,10 @@ class Loaded(  # type: ignore[misc]
     OutOfMemory,
 ):
     # A trace's attribute, and a method of a log, a dump and a profile.
+    program: Any
+
+
+class Profiled(ProfiledTrace, XlaProfiledTrace):  # type: ignore[misc]
+    """Likewise for what `profile` gives."""
+
     program: Any

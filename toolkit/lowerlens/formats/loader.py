@@ -20,6 +20,7 @@ from lowerlens.base.progress import working
 from lowerlens.base.units import listed
 from lowerlens.formats.companions import Neighbours
 from lowerlens.formats.foreign import refusal
+from lowerlens.formats.functions import with_args
 from lowerlens.formats.load_call import load_call
 from lowerlens.formats.table import FORMATS, OPTIONS, format_of, format_of_folder
 from lowerlens.models.rewrite import Rewrite
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 _MAGIC = re.compile(b"|".join(each.magic for each in FORMATS if each.magic), re.DOTALL)
 
 
-def load(source: Any, *, alone: bool = False, **options: Any) -> "Loaded":
+def load(source: Any, *, args: Any = None, alone: bool = False, **options: Any) -> "Loaded":
     """Open a file, and tell its format by its content.
 
     A path is joined with the program, the record and the data files that lie beside it and fit it. Its `findings` say
@@ -43,8 +44,11 @@ def load(source: Any, *, alone: bool = False, **options: Any) -> "Loaded":
 
     Args:
         source: A path, bytes, a binary file or a string with the text itself; an `ExecutorchProgramManager`, an
-            `ETRecord` or an `Inspector`; a `jax.stages.Compiled`, or XLA's out-of-memory exception; or a `Rewrite`,
-            which stands for its result. The path of a JAX profile or of XLA's dumps may be a folder.
+            `ETRecord` or an `Inspector`; a jitted function, its `Lowered`, `Compiled` or `Exported`, or XLA's
+            out-of-memory exception; or a `Rewrite`, which stands for its result. The path of a JAX profile or of XLA's
+            dumps may be a folder.
+        args: The arguments of a jitted function or an `Exported`, as a tuple. It is compiled for them and not run, so
+            they may be shapes alone.
         alone: Join nothing but the companions that are given here.
         {options}
 
@@ -57,13 +61,14 @@ def load(source: Any, *, alone: bool = False, **options: Any) -> "Loaded":
         UsageError: A keyword is wrong, or is one of another format.
     """
     if unknown := [name for name in options if name not in OPTIONS]:
-        close = difflib.get_close_matches(unknown[0], ["alone", *OPTIONS], 1)
+        close = difflib.get_close_matches(unknown[0], ["args", "alone", *OPTIONS], 1)
         hint = f"Did you mean {close[0]}=?" if close else f"It takes {listed(OPTIONS, len(OPTIONS))}."
         raise ArgumentTypeError(f"load() has no keyword {unknown[0]!r}. {hint}")
     check_type(alone, "alone", bool, "True or False")
     if (loaded := _loaded(source)) and (misplaced := [f"{name}=" for name in _set(options)]):
         raise UsageError(f"{loaded.name}: is loaded already. Give {listed(misplaced)} where its file is loaded.")
     with working("Loading", str(source) if _is_path(source) else ""):
+        [source] = with_args([source], args)
         return cast("Loaded", Opener(alone).open(source, "source", **options))
 
 
@@ -259,7 +264,7 @@ def _declare_options() -> None:
     signature, keyword = inspect.signature(load), inspect.Parameter.KEYWORD_ONLY
     keywords = [inspect.Parameter(name, keyword, default=option.default) for name, option in OPTIONS.items()]
     vars(load)["__signature__"] = signature.replace(
-        parameters=[signature.parameters["source"], signature.parameters["alone"], *keywords]
+        parameters=[*(signature.parameters[name] for name in ("source", "args", "alone")), *keywords]
     )
     lines = "\n    ".join(f"{name}: {option.help}" for name, option in OPTIONS.items())
     load.__doc__ = (inspect.getdoc(load) or "").replace("{options}", lines)

@@ -8,9 +8,10 @@ from lowerlens.base.artifact import capabilities_of
 from lowerlens.base.errors import UsageError
 from lowerlens.base.progress import with_progress
 from lowerlens.base.units import listed
-from lowerlens.comparisons.builds.opening import Build, open_builds
+from lowerlens.comparisons.builds.opening import Build, listed_builds, open_builds
 from lowerlens.comparisons.builds.result import Comparison
 from lowerlens.comparisons.builds.running import run_builds
+from lowerlens.formats.functions import args_among, with_args
 from lowerlens.models.memory.footprint import LOADERS
 
 
@@ -21,6 +22,7 @@ def compare(
     python: PathLike | None = None,
     command: str | Sequence[PathLike] | None = None,
     *,
+    args: Any = None,
     run: bool = True,
     processes: int | None = None,
     settle_s: float | None = None,
@@ -38,7 +40,8 @@ def compare(
     """Lay builds side by side: their size, RAM, FLOPs, time and outputs, and which of them no other beats.
 
     ExecuTorch programs are run in turns, in fresh processes. Other programs get what their files hold, and so do all
-    where no runtime is at hand. A build that crashes or returns NaN is a row that says so.
+    where no runtime is at hand. JAX functions are compiled and not run. A build that crashes or returns NaN is a row
+    that says so.
 
     Args:
         builds: A dict by name, or a list. The first is the one that the others are held against. Each is a program
@@ -48,6 +51,7 @@ def compare(
         python: The Python, or the environment, that has ExecuTorch. By default this one, if it has.
         command: Another runner, as for `record`. Its `{side}` is the build's name if all names are plain words, and
             otherwise `build1`, `build2` and so on.
+        args: The arguments of the builds that are jitted functions, as `load` takes them. `inputs` can stand for it.
         run: Whether to run the programs.
         processes: How many processes time each build. By default five, and more until each compares with the first.
         settle_s: For how many seconds to add processes while the verdict is in doubt. By default 300, or none if
@@ -83,7 +87,9 @@ def compare(
     if ns_per_tick is not None:
         check_positive(ns_per_tick, "ns_per_tick")
     methods = None if method is None else as_names(method, "method")
-    opened = open_builds(builds, ns_per_tick)
+    items = listed_builds(builds)
+    args, inputs = args_among(items, args, inputs)
+    opened = open_builds(with_args(items, args), list(builds) if isinstance(builds, Mapping) else [], ns_per_tick)
     for build in opened:
         _check_methods(build, methods or ())
     options = {"inputs": inputs, "python": python, "command": command, "method": methods, "tokens": tokens}

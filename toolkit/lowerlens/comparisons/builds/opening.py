@@ -16,6 +16,7 @@ from lowerlens.comparisons.gate import Ledger
 from lowerlens.comparisons.outputs import Outputs, kept_beside
 from lowerlens.comparisons.sides import check_recordings
 from lowerlens.comparisons.trace_files import TraceOpener, expand, listed_items
+from lowerlens.formats.functions import compiled
 from lowerlens.formats.loader import Opener
 from lowerlens.formats.table import FORMATS, format_of_folder
 from lowerlens.models.rewrite import Rewrite
@@ -43,17 +44,22 @@ class Build(NamedTuple):
     outputs: Outputs | None = None
 
 
-def open_builds(given: Any, ns_per_tick: float | None) -> list[Build]:
+def listed_builds(given: Any) -> list[Any]:
     if listed_items(given) is not given or isinstance(given, Set):
         raise ArgumentTypeError(f"builds must be a dict by name or a list, not {type(given).__name__}.")
     items = list(given.values() if isinstance(given, Mapping) else given)
     if not items:
         raise UsageError("builds is empty. Give a dict by name, or a list.")
-    names = [encodable(str(name)) for name in given] if isinstance(given, Mapping) else []
+    return items
+
+
+def open_builds(items: Sequence[Any], keys: Sequence[object], ns_per_tick: float | None) -> list[Build]:
+    """Without `keys`, they are named after their files."""
+    names = [encodable(str(name)) for name in keys]
     if unfit := [name for name, count in Counter(names).items() if count > 1 or not name.strip()]:
         raise UsageError(f"Each build needs a name of its own, and {unfit[0]!r} is none.")
     labels = list(map(repr, names)) or [str(number) for number in range(1, len(items) + 1)]
-    builds = [_open(item, f"build {label}", ns_per_tick) for item, label in zip(items, labels, strict=True)]
+    builds = [_open(compiled(item), f"build {label}", ns_per_tick) for item, label in zip(items, labels, strict=True)]
     names = names or _names(items, builds)
     return [build._replace(name=name) for build, name in zip(builds, names, strict=True)]
 

@@ -25,6 +25,7 @@ from lowerlens.comparisons.review.comparison import OpenedSide, open_side
 from lowerlens.comparisons.sides import check_recordings, file_identity
 from lowerlens.comparisons.trace_files import HOW_TO_GET_TIMES
 from lowerlens.comparisons.verdicts import by_phase, gather
+from lowerlens.formats.functions import args_among, compiled, with_args
 from lowerlens.formats.loader import as_artifact
 from lowerlens.formats.table import format_of, format_of_folder
 from lowerlens.models.rewrite import Rewrite
@@ -47,6 +48,7 @@ class _Subject(NamedTuple):
 def check(
     subject: Any,
     *,
+    args: Any = None,
     max_size: str | int | None = None,
     max_ram: str | int | None = None,
     max_time: str | Mapping[str | None, str] | None = None,
@@ -69,10 +71,12 @@ def check(
 ) -> Check:
     """Hold one build to ceilings on its size, RAM and time, and to a floor on the quality of its outputs.
 
-    An ExecuTorch program is run if a time or a floor needs that. Traces are judged as they are.
+    An ExecuTorch program is run if a time or a floor needs that. Traces are judged as they are. A JAX function,
+    a `Lowered` or an `Exported` is compiled and never run, so its RAM can be checked without an accelerator.
 
     Args:
         subject: Anything that `load` takes, or a build's traces as `review` takes them.
+        args: The arguments of a jitted function, as `load` takes them. They may be shapes alone.
         max_size: The most bytes for the file with its data files, such as `"50MB"`.
         max_ram: The most bytes of RAM at the peak, such as `"512MiB"`.
         max_time: The most time for a run of each phase, such as `"20ms"`; or a dict of those by phase, in which None
@@ -124,7 +128,9 @@ def check(
     methods = None if method is None else as_names(method, "method")
 
     ledger, rows = Ledger(), list[Limit]()
-    name, artifact, side = _open(subject, ns_per_tick)
+    args, inputs = args_among([subject], args, inputs)
+    [subject] = with_args([subject], args)
+    name, artifact, side = _open(compiled(subject), ns_per_tick)
     if side and (unused := [key for key, value in (("inputs", inputs), ("tokens", tokens)) if value is not None]):
         raise UsageError(f"{name}: was recorded already, so {listed(f'{key}=' for key in unused)} cannot apply to it.")
     if size or ram:

@@ -38,6 +38,7 @@ from lowerlens.comparisons.diff.changes import (
 from lowerlens.comparisons.gate import Evidence, Ledger, is_proven
 from lowerlens.comparisons.marks import mark_diff
 from lowerlens.comparisons.reports import ComparisonResult, Report
+from lowerlens.formats.functions import with_args
 from lowerlens.formats.loader import as_artifact
 from lowerlens.formats.table import format_of
 from lowerlens.models.layers.folding import Folding
@@ -48,12 +49,13 @@ _MOST_ROWS_PER_SUBJECT = 12
 
 
 @working("Comparing the files")
-def diff(a: Any, b: Any, *, budgets: Mapping[str, str] | None = None) -> "Diff":
+def diff(a: Any, b: Any, *, args: Any = None, budgets: Mapping[str, str] | None = None) -> "Diff":
     """Compare two files of one kind, with no timing needed.
 
     Args:
         a: The old artifact, or whatever `load` takes.
         b: The new one.
+        args: The arguments of either that is a jitted function, as `load` takes them.
         budgets: How far `"size"`, `"memory"` and `"footprint"` may grow, each as a share or an amount: `"1%"`,
             `"64 KiB"`.
 
@@ -65,6 +67,7 @@ def diff(a: Any, b: Any, *, budgets: Mapping[str, str] | None = None) -> "Diff":
         LowerlensError: A file cannot be read.
     """
     check_budget_forms(budgets)
+    a, b = with_args([a, b], args)
     before, after = as_artifact(a, "a"), as_artifact(b, "b")
     for side in (before, after) if budgets else ():
         refuse_cut_off(side)

@@ -2,10 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 from lowerlens.base.artifact import Artifact
-from lowerlens.base.format import Folder, Format, Live, Option
+from lowerlens.base.errors import UsageError
+from lowerlens.base.format import Compiler, Folder, Format, Live, Option
+from lowerlens.formats.xla.live.objects import Built, is_compiled, is_jitted, is_uncompiled, takes_args
 from lowerlens.formats.xla.oom.messages import error_text, has_report, without_report
 from lowerlens.formats.xla.profile.folders import (
     other_sessions,
@@ -50,8 +52,9 @@ _NOT_HLO = {
         "is a report on a program's buffers, which says nothing of its instructions. Load the folder that it is in."
     ),
     r"(?s).{0,4000}?\b(module @\S+.*func\.func|func\.func.*\b(stablehlo|mhlo)\.)": (
-        "is StableHLO, as lowered.as_text() gives it, which lowerlens does not read. Use "
-        'lowered.compile().as_text() for optimized HLO, or lowered.as_text("hlo") for HLO before optimization.'
+        "is StableHLO, as lowered.as_text() gives it, which lowerlens does not read. Pass the Lowered itself to "
+        'll.load. For text, use lowered.compile().as_text(), or lowered.as_text("hlo", debug_info=True) for HLO before '
+        "optimization."
     ),
 }
 
@@ -141,17 +144,33 @@ def _trace_json(content: Content) -> str | None:
     )
 
 
-@runtime_checkable
-class _Compiled(Protocol):
-    """A jax.stages.Compiled, known without importing jax."""
-
-    def runtime_executable(self) -> Any: ...
-
-
 def _serialize(given: object) -> Live | None:
-    if not isinstance(given, _Compiled):
+    if not (isinstance(given, Built) or is_compiled(given)):
+        if is_jitted(given):
+            raise UsageError(
+                "A jitted function is a program only for given arguments. Add args=(...), with arrays or with "
+                "jax.ShapeDtypeStruct in their place."
+            )
         return None
-    return Live(MemorySource(bytes(given.runtime_executable().serialize()), "<jax.stages.Compiled>"))
+    from lowerlens.formats.xla.live.stages import compiled_file
+
+    return compiled_file(given if isinstance(given, Built) else Built(given))
+
+
+def _serialize_lowered(given: object) -> Live | None:
+    if not is_uncompiled(given):
+        return None
+    from lowerlens.formats.xla.live.stages import lowered_file
+
+    return lowered_file(given)
+
+
+def _compile(given: object, args: tuple[Any, ...] | None) -> Built | None:
+    if not (is_uncompiled(given) or (args is not None and is_jitted(given))):
+        return None
+    from lowerlens.formats.xla.live.stages import build
+
+    return build(given, args)
 
 
 def _serialize_error(given: object) -> Live | None:
@@ -165,8 +184,17 @@ THUNKS = Format(
     _read_thunks,
     models=("layers", "schedule", "memory"),
     serialize=_serialize,
+    compiler=Compiler(takes_args, _compile),
 )
-HLO = Format("an HLO module", ("hlo",), _may_be_hlo, _read_hlo, ("layers", "schedule", "memory"), near_miss=_not_hlo)
+HLO = Format(
+    "an HLO module",
+    ("hlo",),
+    _may_be_hlo,
+    _read_hlo,
+    ("layers", "schedule", "memory"),
+    near_miss=_not_hlo,
+    serialize=_serialize_lowered,
+)
 DUMP = Format(
     "a folder of XLA's dumps",
     ("xla_dump",),

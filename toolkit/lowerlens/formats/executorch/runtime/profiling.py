@@ -1,4 +1,4 @@
-"""`profile`: from one program to its trace."""
+"""Run one program in a fresh process, for its times and the peak of its RAM."""
 
 import tempfile
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ from typing import Any
 
 from lowerlens.base.arguments import PathLike, check_positive
 from lowerlens.base.artifact import label_of
-from lowerlens.base.progress import with_progress
 from lowerlens.base.units import format_bytes
 from lowerlens.formats.executorch.etdump.trace import Trace
 from lowerlens.formats.executorch.pte.program import Program
@@ -58,44 +57,19 @@ class ProfiledTrace(Trace):
         return save_source(self._source, path, overwrite, False)
 
 
-@with_progress("Profiling")
-def profile(
+def profile_program(
     subject: Any,
-    inputs: Any = None,
-    python: PathLike | None = None,
-    command: str | Sequence[PathLike] | None = None,
+    inputs: Any,
     *,
-    method: str | Sequence[str] | None = None,
-    tokens: int | None = None,
-    runs: int = 30,
-    threads: int = 1,
-    timeout_s: float = 600,
-    ns_per_tick: float | None = None,
-    progress: bool | None = None,
+    python: PathLike | None,
+    command: str | Sequence[PathLike] | None,
+    method: str | Sequence[str] | None,
+    tokens: int | None,
+    runs: int,
+    threads: int,
+    timeout_s: float,
+    ns_per_tick: float | None,
 ) -> ProfiledTrace:
-    """Run an ExecuTorch program in a fresh process, and measure its times and the peak of its RAM.
-
-    Args:
-        subject: A .pte or .bpte in any form that `load` takes, such as a live program or a `Rewrite`.
-        inputs: As `record` takes them. By default they are made from the shapes with a fixed seed.
-        python: The Python, or the environment, that has ExecuTorch. By default this one.
-        command: Another runner, as `record` takes it.
-        method: The method to run, or several. By default all that have instructions.
-        tokens: The length of a language model's prompt. By default 64, or less to fit a run and half of its context.
-        runs: How often each method runs.
-        threads: The size of the runtime's thread pool.
-        timeout_s: How long one process may take.
-        ns_per_tick: The length of a tick of another runner's clock. It is otherwise taken to be 1.
-        progress: Whether a terminal or a notebook shows the progress. By default it does after a second.
-
-    Returns:
-        The trace, joined with the program and its record. It knows the methods, phases and shapes that ran.
-
-    Raises:
-        UsageError: An argument is wrong, or the program cannot take the inputs.
-        RunnerError: The runtime is missing, or a process failed, hung or left no trace of the methods asked for.
-        LowerlensError: A file is missing or damaged.
-    """
     if ns_per_tick is not None:
         check_positive(ns_per_tick, "ns_per_tick")
     plan = plan_recording(
