@@ -1,12 +1,14 @@
 """Who reads whose result, seen through tuples, bitcasts, calls and whatever a loop hands on unchanged."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TypeAlias
 
-from lowerlens.formats.xla.hlo.index import Body, Index, Indexed
+from lowerlens.formats.xla.hlo.index import COLLECTIVE, Body, Index, Indexed, is_done
 from lowerlens.wire.limits import check_limit
 
 CALLERS = ("while", "conditional", "call")
+_OPENED = ("fusion", "async-start", "conditional")
 _RENAMING = ("bitcast", "opt-barrier", "add-dependency", "domain")
 
 
@@ -56,7 +58,7 @@ def _leaves(held: _Held) -> list[FlowNode]:
 
 
 def _link(held: _Held, consumer: FlowNode) -> None:
-    for producer in _leaves(held):
+    for producer in [held] if isinstance(held, FlowNode) else _leaves(held):
         producer.consumers.append(consumer)
         consumer.producers.append(producer)
 
@@ -115,10 +117,13 @@ class Flow:
                 held[each] = self._run(node, operands, depth + 1)
         return held.get(body.root) if body.root else None
 
+    def _are_new(self, bodies: list[Body]) -> bool:
+        return self._entered.isdisjoint(bodies) and len(set(bodies)) == len(bodies)
+
     def _run(self, node: FlowNode, operands: list[_Held], depth: int) -> _Held:
         opcode = node.instruction.opcode
         bodies = self._index.called(node.instruction) if opcode in CALLERS else []
-        node.is_container = bool(bodies) and self._entered.isdisjoint(bodies) and len(set(bodies)) == len(bodies)
+        node.is_container = bool(bodies) and self._are_new(bodies)
         if not node.is_container:
             _link(operands, node)
         elif opcode == "call":
@@ -150,3 +155,46 @@ class Flow:
         for at, carry in carries.items():
             _link(_member(updated, at) if is_tuple else updated, carry)
         return state
+
+
+class FusedFlow(Flow):
+    """The flow of single arrays: into fusions too, and member by member through branches and combined collectives.
+
+    Its `steps` are not those of a schedule. An instruction can have several, and each has a producer for each operand.
+    """
+
+    def __init__(self, index: Index) -> None:
+        # The nodes that give the result of each fusion.
+        self.results: dict[Indexed, list[FlowNode]] = {}
+        super().__init__(index)
+
+    def _run(self, node: FlowNode, operands: list[_Held], depth: int) -> _Held:
+        each, opcode = node.instruction, node.instruction.opcode
+        if opcode in _OPENED and (bodies := self._index.called(each)) and self._are_new(bodies):
+            node.is_container = True
+            if opcode == "conditional":
+                ends = [self._enter(one, node, None, operands[at + 1 : at + 2], depth) for at, one in enumerate(bodies)]
+                width = max(len(end) if isinstance(end, list) else 0 for end in ends)
+                merged: list[_Held] = [self._part(node, [_member(end, at) for end in ends]) for at in range(width)]
+                return merged or self._part(node, ends)
+            result = self._enter(bodies[0], node, None, operands, depth)
+            self.results[each] = _leaves(result)
+            return result
+        if opcode in CALLERS:
+            return super()._run(node, operands, depth)
+        if _is_memberwise(opcode) and (len(operands) > 1 or isinstance(_member(operands, 0), list)):
+            members = operands[0] if is_done(each) and isinstance(operands[0], list) else operands
+            return [self._part(node, member) for member in members]
+        for operand in operands:
+            _link(operand, node)
+        return node
+
+    def _part(self, whole: FlowNode, given: _Held) -> FlowNode:
+        self.steps.append(node := FlowNode(whole.instruction, whole.name, len(self.steps), whole.parent))
+        _link(given, node)
+        return node
+
+
+@lru_cache(maxsize=256)
+def _is_memberwise(opcode: str) -> bool:
+    return opcode == "async-done" or bool(COLLECTIVE.match(opcode))

@@ -8,10 +8,11 @@ import pandas as pd
 
 from lowerlens.base.findings import Finding
 from lowerlens.base.frames import frame_of, rows_of
-from lowerlens.formats.xla.hlo.arguments import Argument, readers_of, scopes_by_path
+from lowerlens.formats.xla.hlo.arguments import Argument, readers_of
 from lowerlens.formats.xla.hlo.costs import moved_bytes, work_of
 from lowerlens.formats.xla.hlo.index import Indexed
 from lowerlens.formats.xla.hlo.module import HloModule
+from lowerlens.formats.xla.hlo.naming import scopes_by_path
 from lowerlens.formats.xla.hlo.schema import size_bytes
 from lowerlens.formats.xla.hlo.scopes import SEPARATOR, primitive_of
 from lowerlens.models.layers.gaps import Counted, gap_findings, in_branches, over_a_run, total
@@ -63,7 +64,9 @@ def _uses(held: Held, readers: list[Counted], scopes: dict[str, str]) -> Iterato
     telling = [each.once for each in readers if each.once.module and (each.once.flops or each.repeat != 1)]
     by_reader = {each.instruction: each.module for each in telling}
     module, module_from = next(iter(by_reader.values()), weight.module), "reader"
-    if weight.path and (weight.path in scopes or not telling):
+    if weight.names_module:
+        module, module_from, by_reader = weight.module, "argument", {}
+    elif weight.path and (weight.path in scopes or not telling):
         module, module_from, by_reader = scopes.get(weight.path, weight.path), "argument", {}
     dtype, dims = (weight.shape.dtype, weight.shape.dims) if weight.shape else (None, None)
     # This type has only an exponent, and is for the scales of blocks.
@@ -71,7 +74,9 @@ def _uses(held: Held, readers: list[Counted], scopes: dict[str, str]) -> Iterato
     for method, step in [(each.once.method, each.once.instruction) for each in readers] or [(None, None)]:
         own = by_reader.get(step, module)
         figures = held.size_bytes, dtype, dims
-        yield WeightUse(held.number, weight.name, *figures, own, own and module_from, method, step, None, count)
+        yield WeightUse(
+            held.number, weight.name, *figures, own, None if own is None else module_from, method, step, None, count
+        )
 
 
 # Their kind tells that they have no products, where the file has no HLO to say so.

@@ -10,17 +10,12 @@ from typing import NamedTuple
 
 from lowerlens.formats.xla.hlo.flow import Flow, FlowNode, members_of
 from lowerlens.formats.xla.hlo.index import Index, Indexed
+from lowerlens.formats.xla.hlo.instances import SHAREABLE, Place
+from lowerlens.formats.xla.hlo.naming import Naming
 from lowerlens.formats.xla.hlo.products import is_product
-from lowerlens.formats.xla.hlo.scopes import (
-    SEPARATOR,
-    Stacks,
-    module_of,
-    stage_of,
-)
+from lowerlens.formats.xla.hlo.scopes import BACKWARD, SEPARATOR, Stacks, is_traced, own_scopes, stage_of
 from lowerlens.models.layers.tree import common_module
 
-# Equal constants are merged, whichever modules they came from.
-_SHAREABLE = ("parameter", "constant", "broadcast", "iota")
 # How many instructions to go back from a loop's result. What lies further off says little of it.
 _MOST_LOOKED_AT = 48
 
@@ -42,6 +37,7 @@ class Written(NamedTuple):
 
 
 _NOBODY = HloOwner()
+_BY_WEIGHTS = ("weight", "gradient", "neighbours")
 
 
 def _only(values: Iterable[str | None]) -> str | None:
@@ -62,22 +58,25 @@ class HloOwners:
         self._index, self._flow, self._stacks = index, flow, stacks
         self._by_metadata: dict[bytes, HloOwner] = {}
         self._carried: dict[FlowNode, Written] = {}
-        # flax.nnx opens no scopes. Where the products have some, the model does, and what has none is outside it.
-        products = (each for body in index.bodies for each in body.instructions if is_product(each))
-        self._uses_stacks = stacks.has_classes and not any(module_of(each.op_name) for each in products)
+        self._in_instances: dict[tuple[bytes, Place], HloOwner] = {}
+        self.naming = Naming(index, stacks)
 
     def named(self, each: Indexed) -> HloOwner:
-        """By its own metadata alone. A name without a path is an argument's, or a primitive's inside a reducer."""
+        """By itself, without what it holds."""
         metadata = each.stored.metadata
         if (key := metadata.SerializeToString()) not in self._by_metadata:
             op_name = each.op_name
-            is_named = SEPARATOR in op_name.partition("[")[0]
-            module, module_from = module_of(op_name) if is_named else None, "scope"
-            if module is None and is_named and self._uses_stacks:
-                module, module_from = self._stacks.classes(metadata), "stack"
+            is_named = is_traced(op_name)
+            module, module_from = self.naming.unplaced(each) if is_named else (None, None)
             source = self._stacks.source(metadata)
-            self._by_metadata[key] = HloOwner(module, module and module_from, stage_of(op_name), source, is_named)
-        return self._by_metadata[key]
+            self._by_metadata[key] = HloOwner(module, module_from, stage_of(op_name), source, is_named)
+        if (place := self.naming.places.get(each)) is None:
+            return self._by_metadata[key]
+        if (key, place) not in self._in_instances:
+            own, module = self._by_metadata[key], self.naming.instance(place.path, own_scopes(each.op_name))
+            stage = own.stage or (BACKWARD if place.module_from == "gradient" else None)
+            self._in_instances[key, place] = own._replace(module=module, module_from=place.module_from, stage=stage)
+        return self._in_instances[key, place]
 
     def of(self, each: Indexed) -> HloOwner:
         node = self._flow.by_instruction.get(each)
@@ -88,8 +87,15 @@ class HloOwners:
         own, inside = self.named(each), [one for one, _ in self._index.inside(each)]
         products = [self.named(one) for one in inside if is_product(one)]
         found = shared_owner(products, "fused") if products else _NOBODY
+        if len(products) == 1 and products[0].module_from in _BY_WEIGHTS:
+            found = products[0]
+            own = own._replace(
+                module=found.module, module_from=found.module_from, is_named=own.is_named or found.is_named
+            )
+        elif own.module is not None and not own.is_named and not products:
+            own = own._replace(module=None, module_from=None)
         if found.module is None and own.module is None and len(inside) > 1:
-            named = [owner for one in inside if one.opcode not in _SHAREABLE and (owner := self.named(one)).is_named]
+            named = [owner for one in inside if one.opcode not in SHAREABLE and (owner := self.named(one)).is_named]
             found, own = shared_owner(named, "fused"), own._replace(is_named=own.is_named or bool(named))
         if found.module not in (None, own.module):
             own = own._replace(module=found.module, module_from="fused", is_named=True)
@@ -105,7 +111,9 @@ class HloOwners:
         nameless = [each for each in steps if not found[each].is_named]
         for node in reversed(nameless):
             readers = [self.carried(each).owner if each.is_carry else found[each] for each in node.consumers]
-            found[node] = shared_owner(readers, "consumer")
+            own, found[node] = found[node], shared_owner(readers, "consumer")
+            if own.has_product and own.module is not None:
+                found[node] = own._replace(stage=own.stage or found[node].stage)
         for node in nameless:
             if found[node].module is None:
                 makers = [self.carried(each).owner if each.is_carry else found.get(each) for each in node.producers]
@@ -137,7 +145,7 @@ class HloOwners:
             elif each.opcode == "parameter" and fusion:
                 number = each.stored.parameter_number
                 waiting.extendleft((one, None, 0) for one in fusion.operands[number : number + 1])
-            elif each.opcode not in _SHAREABLE:
+            elif each.opcode not in SHAREABLE:
                 is_update = each.opcode == "dynamic-update-slice"
                 is_stacked |= is_update
                 if (owner := self.named(each)).module not in (None, around):

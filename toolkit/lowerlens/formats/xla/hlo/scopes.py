@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from lowerlens.formats.xla.cells import source_line
 from lowerlens.formats.xla.fields import text
-from lowerlens.models.layers.tree import common_module
+from lowerlens.models.layers.tree import common_module, path_of
 from lowerlens.wire.limits import check_limit
 
 SEPARATOR = "/"
@@ -22,6 +22,7 @@ _STRUCTURE = re.compile(
 )
 FORWARD, BACKWARD, RECOMPUTE = "forward", "backward", "recompute"
 _STAGE_MARKS = {RECOMPUTE: "rematted_computation", BACKWARD: "transpose(", FORWARD: "jvp("}
+_BY_POSITION = re.compile(r"(.*\.states\[[0-9]+\]|dynamic_(no)?donate\['\w+'\])\[[0-9]+\]")
 _KEY = re.compile(r"\['([^']*)'\]|\[([^\]]*)\]|\.?([^.\[]+)")
 
 
@@ -73,26 +74,27 @@ def primitive_of(op_name: str | None) -> str | None:
     return last if SEPARATOR in (op_name or "") and last.replace("-", "_").isidentifier() else None
 
 
-def keys_of(argument: str) -> list[str]:
-    return ["".join(groups) for groups in _KEY.findall(argument)]
+def is_traced(op_name: str) -> bool:
+    """A name without a path is an argument's, or a primitive's inside a reducer."""
+    return SEPARATOR in op_name.partition("[")[0]
 
 
-def weight_path(argument: str) -> list[str] | None:
-    """The keys below `params` of an argument such as `params['head']['kernel']` or `state.params['w']`.
+@lru_cache(maxsize=2**12)
+def own_scopes(op_name: str) -> tuple[str, ...]:
+    """Without those that Equinox opens in its layers, which name a class and no instance."""
+    scopes = path_of(module_of(op_name) if is_traced(op_name) else None, SEPARATOR)
+    return tuple(each for each in scopes if not each.startswith(("eqx.", "eqxi.")))
 
-    None for any other. An optimizer's state holds trees with the same keys, but deeper down.
-    """
-    keys = keys_of(argument)
-    # flax.nnx hands a model over as a list, whose positions name nothing.
-    if keys[:2] == ["model", "states"]:
-        return []
-    if keys[:1] not in (["params"], ["weights"]):
-        if not re.match(r"\w+\.params\b|variables\['params'\]", argument):
-            return None
-        keys = keys[1:]
-    # flax.linen puts its own `params` at the top, and flax.nnx keeps each array in a `value`.
-    keys = keys[2:] if keys[1:2] == ["params"] else keys[1:]
-    return keys[:-1] if argument.endswith((".value", ".raw_value")) else keys
+
+def is_by_position(argument: str) -> bool:
+    """`nnx.jit` and `eqx.filter_jit` pass a model as a list, whose positions name nothing."""
+    return bool(_BY_POSITION.fullmatch(argument))
+
+
+def keys_of(argument: str) -> tuple[str, ...]:
+    """Of a name such as `state.params['head'][0]`. flax.nnx keeps each array in a `value`, which is no key."""
+    keys = tuple("".join(groups) for groups in _KEY.findall(argument))
+    return keys[:-1] if len(keys) > 2 and argument.endswith((".value", ".raw_value")) else keys
 
 
 _FRAMEWORK = re.compile(
@@ -101,6 +103,8 @@ _FRAMEWORK = re.compile(
 _INSTALLED = re.compile(r"(site|dist)-packages/|/lib/python3|^<frozen ")
 # A framework's other classes that can be called are wrappers, such as `JitFn`.
 _LAYERS = re.compile(r"/(nn|linen)/")
+# A test runner or a notebook has dozens of functions around the jitted one, and a model few inside it.
+_DEEPEST_FUNCTION = 16
 
 
 class Stack(NamedTuple):
@@ -110,6 +114,16 @@ class Stack(NamedTuple):
     remoteness: int = 3
     # The classes whose `__call__` is running, from the outside in.
     classes: tuple[str, ...] = ()
+    # The same for the functions that are no framework's, below the jitted one.
+    functions: tuple[str, ...] = ()
+
+
+class Frame(NamedTuple):
+    # The number of the frame that called its function, or 0.
+    caller: int
+    function: str
+    # Whether the function is the `__call__` of a layer.
+    is_layer: bool
 
 
 class _Location(NamedTuple):
@@ -137,10 +151,13 @@ class Stacks:
         index, jitted = module.stack_frame_index, text(module.name).removeprefix("jit_")
         locations, empty = _locations(index), Stack()
         self._by_frame: dict[int, Stack] = {}
+        self.frames: dict[int, Frame] = {}
         for number, frame in enumerate(index.stack_frames, 1):
             outer = self._by_frame.get(frame.parent_frame_id, empty)
             location = locations.get(frame.file_location_id)
             self._by_frame[number] = outer if location is None else _entered(outer, location, jitted)
+            caller = frame.parent_frame_id if frame.parent_frame_id in self.frames else 0
+            self.frames[number] = Frame(caller, *(location[2:] if location else ("", False)))
         self.has_classes = any(each.classes for each in self._by_frame.values())
 
     def source(self, metadata: Any) -> str | None:
@@ -153,15 +170,25 @@ class Stacks:
         stack = self._by_frame.get(metadata.stack_frame_id)
         return SEPARATOR.join(stack.classes) or None if stack else None
 
+    def functions(self, metadata: Any) -> tuple[str, ...]:
+        stack = self._by_frame.get(metadata.stack_frame_id)
+        return stack.functions if stack else ()
+
+
+def _within(names: tuple[str, ...], name: str) -> tuple[str, ...]:
+    """A stack can repeat its frames."""
+    names = (*names[: names.index(name) if name in names else None], name)
+    check_limit("depth", len(names), "the nesting of modules")
+    return names
+
 
 def _entered(outer: Stack, location: _Location, jitted: str) -> Stack:
-    classes = outer.classes
+    classes, functions, name = outer.classes, outer.functions, location.function.rpartition(".")[2]
     if location.is_layer:
-        name = location.function.split(".")[-2]
-        # A stack can repeat its frames.
-        classes = (*classes[: classes.index(name) if name in classes else None], name)
-        check_limit("depth", len(classes), "the nesting of modules")
-    elif location.function.rpartition(".")[2] == jitted:
-        classes = ()  # What called the jitted function is no part of the model.
-    is_nearer = location.remoteness <= outer.remoteness
-    return Stack(location.source, location.remoteness, classes) if is_nearer else outer._replace(classes=classes)
+        classes = _within(classes, location.function.split(".")[-2])
+    elif name == jitted or name == f"<{jitted.strip('_')}>":
+        classes = functions = ()  # What called the jitted function is no part of the model.
+    elif location.remoteness < 2 and name.isidentifier() and len(functions) < _DEEPEST_FUNCTION:
+        functions = _within(functions, name)
+    nearest = location if location.remoteness <= outer.remoteness else outer
+    return Stack(nearest.source, nearest.remoteness, classes, functions)
