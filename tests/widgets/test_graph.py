@@ -194,7 +194,7 @@ def test_a_module_s_group_has_the_totals_of_the_layers_or_says_that_it_is_a_part
 def extras_of(schedule):
     """The boxes that are no steps, by their numbers, and the edges that end on them."""
     extras = dict(schedule_scene(schedule).data["extras"])
-    ties, boxes = extras.pop("ties"), pd.DataFrame(extras)
+    ties, _, boxes = extras.pop("ties"), extras.pop("routes"), pd.DataFrame(extras)
     return boxes.set_axis(boxes.index + len(schedule.steps)), set(zip(ties["source"], ties["target"], strict=True))
 
 

@@ -21,6 +21,10 @@ class Shape(NamedTuple):
 Shapes: TypeAlias = tuple[Shape, ...]
 
 
+# Stands before a shape that is an upper bound.
+AT_MOST = "≤ "
+
+
 def shapes_text(shapes: Iterable[Shape], separator: str = ", ") -> str:
     return separator.join(map(str, shapes))
 

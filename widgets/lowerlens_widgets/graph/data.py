@@ -9,6 +9,7 @@ import pandas as pd
 
 from lowerlens.base.arrays import objects
 from lowerlens.base.frames import frame_of, rows_of
+from lowerlens.base.model import recipe_of
 from lowerlens.base.recipe import Control
 from lowerlens.base.units import counted, format_ns, printable
 from lowerlens.models.layers.model import separator_of
@@ -25,16 +26,19 @@ from lowerlens.models.schedule.model import (
     layers_of,
     marked_edges,
 )
+from lowerlens.models.shapes import AT_MOST
 from lowerlens_widgets.graph.extras import Extra, Extras, graph_extras, with_fed_flows
-from lowerlens_widgets.graph.flows import step_flows
+from lowerlens_widgets.graph.flows import step_flows, underway_steps
 from lowerlens_widgets.graph.groups import (
     Grouping,
+    bytes_verb,
     extra_groups,
     group_sums,
     groupings,
     open_at_first,
     opens_folded,
     opens_on_graph,
+    opens_with_reuse,
     step_facts,
     step_shares,
     touched_bytes,
@@ -42,12 +46,11 @@ from lowerlens_widgets.graph.groups import (
 from lowerlens_widgets.graph.nesting import GraphGroup
 from lowerlens_widgets.graph.rows import Outline, clutter, lay_out, outline
 from lowerlens_widgets.shell.palette import VERDICT_FILLS, Colouring, by_amount, by_change, by_kind, by_rank
+from lowerlens_widgets.shell.row_keys import PART, row_keys
 from lowerlens_widgets.shell.scene import Scene, colouring_data
 
 # In the order of `js/state.js`.
 _EDGE_KINDS = ("data", "control", "reuse", "race")
-# The rows open with their reuse edges if there are no more than this.
-_FEW_REUSES = 4
 _NUMBER_X = 46
 _MANY_STEPS = 5000
 
@@ -73,7 +76,18 @@ def grouping_data(grouping: Grouping, shares: pd.DataFrame, extras: Extras, is_h
 
 def extras_data(extras: Extras) -> dict[str, Any]:
     source, target = np.array(extras.ties, np.int64).reshape(-1, 2).T
-    return _columns(frame_of(Extra, extras.boxes)) | {"ties": {"source": source, "target": target}}
+    routes = dict(
+        zip(("from", "to", "source", "target"), np.array(extras.routes, np.int64).reshape(-1, 4).T, strict=True)
+    )
+    return _columns(frame_of(Extra, extras.boxes)) | {"ties": {"source": source, "target": target}, "routes": routes}
+
+
+def _with_nodes(schedule: Schedule) -> Schedule | None:
+    """For a schedule whose delegates are single steps, the one that has their nodes."""
+    recipe = recipe_of(schedule)
+    if recipe and recipe.rerun and (switch := recipe.controls.get("delegates")) and not switch.value:
+        return recipe.rerun(delegates=True)  # type: ignore[no-any-return]
+    return None
 
 
 def _runs(work: Executions) -> str:
@@ -154,6 +168,7 @@ def _switched_scene(schedule: Schedule, modules: bool) -> Scene:
         _scene(schedule if modules else attach(schedule, layers=None)),
         subject=schedule,
         uses=own_places(graph_of(schedule).steps),
+        row_keys=row_keys(graph_of(schedule).steps[["step"]]),
         controls={"modules": Control.switch("Find modules and fusions", modules)},
         rerun=partial(_switched_scene, schedule),
     )
@@ -167,7 +182,7 @@ def _scene(schedule: Schedule) -> Scene:
     shares = step_shares(steps, layers, touched)
     facts = step_facts(steps, layers, shares)
     # Fused instructions take seconds to find in a long schedule, and so wait with the modules.
-    extras = graph_extras(schedule, () if layers is None else fused_of(schedule))
+    extras = graph_extras(schedule, () if layers is None else fused_of(schedule), _with_nodes(schedule))
     flows = with_fed_flows(flows, extras)
     racing = [step for source, target, kind in edges if kind == "race" for step in (source, target)]
     code = code_of(schedule)
@@ -194,7 +209,11 @@ def _scene(schedule: Schedule) -> Scene:
         | {
             "note": pd.Series(["  ·  ".join(filter(None, parts)) for parts in notes], dtype="str"),
             "duration": steps["duration_ns"].astype("float64"),
+            "instruction": steps["instruction"].fillna(-1),
             "bytes": touched,
+            "touchesBound": steps["step"].isin(accesses["step"][accesses["detail"].str.startswith(AT_MOST, na=False)])
+            | facts["is_bound"],
+            "doesWork": ~(is_bookkeeping | (steps["kind"] == "control") | steps["step"].isin(steps["parent"].dropna())),
             "parent": steps["parent"].fillna(-1),
             "isBookkeeping": ~is_bookkeeping if is_bookkeeping.all() else is_bookkeeping,
             "isOutside": is_outside,
@@ -222,7 +241,9 @@ def _scene(schedule: Schedule) -> Scene:
         },
         "titles": [printable(schedule.name), printable(schedule.headline)],
         "changes": {name: changes[name] for name in changes} | {"step": changes["step"].fillna(-1)},
+        "underway": [each._asdict() for each in underway_steps(steps, schedule.accesses, flows)],
         "amounts": amounts,
+        "bytesVerb": bytes_verb(layers),
         "nestings": [
             grouping_data(each, shares, extras, is_bookkeeping.to_numpy() & (not is_bookkeeping.all()))
             for each in groupings(steps, flows, extras, layers, first_folded if is_folded else None)
@@ -237,7 +258,7 @@ def _scene(schedule: Schedule) -> Scene:
             "folded": is_folded and changes.empty,
             "mode": "graph" if opens_on_graph(steps) else "rows",
             "bookkeeping": False,
-            "reuse": sum(kind == "reuse" for _, _, kind in edges) <= _FEW_REUSES,
+            "reuse": opens_with_reuse(edges),
         },
         "overview": _overview(schedule),
         "code": code
@@ -246,4 +267,12 @@ def _scene(schedule: Schedule) -> Scene:
             "step": np.array([-1 if step is None else step for step, _ in code]),
         },
     }
-    return Scene("schedule", schedule, schedule.headline, steps, data)
+    return Scene("schedule", schedule, schedule.headline, steps, data, row_keys=_step_keys(steps))
+
+
+def _step_keys(steps: pd.DataFrame) -> "pd.Series[Any]":
+    """The steps of a method are known by their places. Others are by what they do, since a mode numbers them anew."""
+    if steps["method"].isna().all():
+        return row_keys(steps[["module", "name", "detail"]])
+    calls = row_keys(steps.loc[steps["node"].isna(), ["method", "instruction"]]).reindex(steps.index).ffill()
+    return calls.mask(steps["node"].notna(), calls + PART + steps["node"].astype("str"))

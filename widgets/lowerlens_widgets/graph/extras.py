@@ -1,4 +1,4 @@
-"""The boxes of a graph that are no steps: inputs, outputs, what fusions hold, and the ops of a diff's other side."""
+"""The boxes of a graph that are no steps: inputs, outputs, what a step holds, and the ops of a diff's other side."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,10 +11,13 @@ from lowerlens.models.schedule.model import (
     End,
     Fused,
     Schedule,
+    Step,
     StepChange,
     attachments_of,
     graph_of,
+    marked_edges,
 )
+from lowerlens_widgets.graph.flows import step_flows
 from lowerlens_widgets.graph.rows import Edge
 
 # More inputs or outputs than this share one box.
@@ -25,14 +28,14 @@ ABSENT = ("removed", "added")
 
 
 class Extra(NamedTuple):
-    # `input`, `output`, `fused`, `removed` or `added`.
+    # `input`, `output`, `fused`, `node`, `removed` or `added`.
     kind: str
     title: str
     note: str | None
     size_bytes: int | None = None
     # More about it, for a tooltip.
     about: str | None = None
-    # The fusion that holds it, or the step that it came after on the other side.
+    # The fusion or the delegate that holds it, or the step that it came after on the other side.
     step: int = -1
     # For a fusion's parameter, the step whose result it is.
     fed_by: int = -1
@@ -40,26 +43,53 @@ class Extra(NamedTuple):
     module: str | None = None
     # How many ops it stands for.
     ops: int = 1
+    duration_ns: int | None = None
 
 
 class Extras(NamedTuple):
     boxes: list[Extra]
     # Edges that end on one of them. They are numbered on from the steps.
     ties: list[tuple[int, int]]
+    # For an edge between two steps of which one holds nodes: those steps, and two boxes that it joins.
+    routes: list[tuple[int, int, int, int]]
 
 
-def graph_extras(schedule: Schedule, fused: Sequence[Fused] = ()) -> Extras:
+def graph_extras(schedule: Schedule, fused: Sequence[Fused] = (), opened: Schedule | None = None) -> Extras:
+    """`opened` is the same schedule with its delegates' nodes as steps."""
     count = len(graph_of(schedule).steps)
     boxes = [
         Extra("fused", each.op, each.detail, each.size_bytes, each.name, each.step, each.fed_by, each.scope)
         for each in fused
     ]
     ties = [(count + operand, count + at) for at, each in enumerate(fused) for operand in each.operands]
+    nodes = Extras([], [], []) if opened is None else _nodes(opened, count + len(boxes))
+    boxes, ties = boxes + nodes.boxes, ties + nodes.ties
     for box, steps in _ends(attachments_of(schedule).ends, schedule.accesses):
         number = count + len(boxes)
         ties += [(number, step) if box.kind == "input" else (step, number) for step in steps]
         boxes.append(box)
-    return Extras([*boxes, *_other_side(schedule.changes)], ties)
+    return Extras([*boxes, *_other_side(schedule.changes)], ties, nodes.routes)
+
+
+def _nodes(opened: Schedule, first: int) -> Extras:
+    """What the calls hold, numbered from `first`, so that a delegate opens in place as a fusion does."""
+    steps, found = rows_of(opened.steps, Step), Extras([], [], [])
+    # For each step of `opened`, the step that it is or lies in, and its box.
+    call_of, box_of, call = list[int](), list[int](), -1
+    for step in steps:
+        call += step.node is None
+        call_of.append(call)
+        box_of.append(call if step.node is None else first + len(found.boxes))
+        if step.node is not None:
+            box = Extra("node", step.name, step.detail, None, step.scope, call, module=step.module)
+            found.boxes.append(box._replace(duration_ns=step.duration_ns))
+    for source, target, kind in step_flows(opened.steps, opened.accesses, marked_edges(opened)):
+        boxes, calls = (box_of[source], box_of[target]), (call_of[source], call_of[target])
+        if kind == "data" and calls[0] == calls[1]:
+            found.ties.append(boxes)
+        elif kind == "data" and boxes != calls:
+            found.routes.append((*calls, *boxes))
+    return found
 
 
 def with_fed_flows(flows: list[Edge], extras: Extras) -> list[Edge]:

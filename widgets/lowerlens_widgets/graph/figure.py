@@ -4,7 +4,7 @@ The graph has few boxes and a layered layout of its own. That of the live view, 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean
@@ -30,12 +30,14 @@ from lowerlens.models.schedule.model import (
 from lowerlens_widgets.graph.extras import ABSENT, graph_extras
 from lowerlens_widgets.graph.flows import step_flows
 from lowerlens_widgets.graph.groups import (
+    bytes_verb,
     extra_groups,
     group_sums,
     groupings,
     open_at_first,
     opens_folded,
     opens_on_graph,
+    opens_with_reuse,
     step_facts,
     step_shares,
     touched_bytes,
@@ -69,7 +71,7 @@ class Box(NamedTuple):
 
 
 class OpeningGraph:
-    """`items` are in the program's order, and `edges` join positions among them."""
+    """`items` are in the program's order, and `edges` join positions among them. `reuses` are those of no data."""
 
     def __init__(self, schedule: Schedule) -> None:
         steps, layers, edges = schedule.steps, layers_of(schedule), marked_edges(schedule)
@@ -81,6 +83,7 @@ class OpeningGraph:
         self._steps, self._groups, self._extras = steps, nesting.groups, dict(enumerate(extras.boxes, len(steps)))
         self._facts, self._sums = step_facts(steps, layers, shares), group_sums(grouping, shares)
         self._measure = next((name for name in _FORMATS if (self._facts[name] > 0).any()), None)
+        self._verb = f" {bytes_verb(layers)}" * (self._measure == "bytes")
         self._colouring = by_change(schedule.changes, len(steps)) if len(schedule.changes) else by_kind(steps)
         absent = {each.kind: VERDICT_FILLS[each.kind] for each in extras.boxes if each.kind in ABSENT}
         self.legend = {**self._colouring.legend, **absent}
@@ -106,12 +109,14 @@ class OpeningGraph:
             self._changes[item_of[at]] += each.ops
         self.items = list(dict.fromkeys(item_of[at] for at in sorted(turns, key=turns.__getitem__)))
         position = {item: at for at, item in enumerate(self.items)}
-        joined = {(item_of[source], item_of[target]) for source, target in pairs}
-        self.edges = {
-            (position[one], position[other])
-            for one, other in joined
-            if one != other and {one, other} <= position.keys()
-        }
+
+        def between_boxes(pairs: Iterable[tuple[int, int]]) -> set[tuple[int, int]]:
+            ends = ((position.get(item_of[source]), position.get(item_of[target])) for source, target in pairs)
+            return {(one, other) for one, other in ends if one is not None and other is not None and one != other}
+
+        waits = [flow[:2] for flow in flows if flow[2] == "reuse"] if opens_with_reuse(edges) else []
+        self.edges = between_boxes([*pairs, *waits])
+        self.reuses = self.edges - between_boxes(pairs)
 
     def box(self, item: _Item) -> Box:
         is_group, at = item
@@ -138,7 +143,9 @@ class OpeningGraph:
         if measure is None or np.isnan(value := table[measure][at]) or (measure == "FLOPs" and not value):
             return None
         bound = "up to " if measure != "time" and table["bounds"][at] > 0 else ""
-        return f"{bound}{_FORMATS[measure](value)} ({format_share(value, self._sums.own[measure][0])})"
+        return (
+            f"{bound}{_FORMATS[measure](value)}{self._verb} ({format_share(value, self._sums.own[measure][0])} of all)"
+        )
 
 
 def _joined(*parts: object) -> str:
@@ -213,15 +220,13 @@ def _draw_box(axes: Axes, box: Box, x: float, layer: int, letters: int) -> None:
         linewidth=0.8,
     )
     axes.add_artist(shape).set_in_layout(False)
-    # The end of a module's path says the most.
-    title = box.title if len(box.title) <= letters else f"…{box.title[1 - letters :]}"
-    for text, y, size in ((title, layer - 0.12, 8), (box.note, layer + 0.14, 7)):
+    for text, y, size in ((box.title, layer - 0.12, 8), (box.note, layer + 0.14, 7)):
         axes.text(
             x, y, figures.plain(text, letters), ha="center", va="center", size=size, color=figures.INK, in_layout=False
         )
 
 
-def _draw_edge(axes: Axes, layout: Layered, edge: tuple[int, int], is_absent: bool) -> None:
+def _draw_edge(axes: Axes, layout: Layered, edge: tuple[int, int], is_absent: bool, is_reuse: bool) -> None:
     """It moves sideways only between two layers, and so passes through no box."""
     route, (top, bottom) = layout.routes[edge], sorted(layout.layer[end] for end in edge)
     points, codes = [(route[0], top + _HALF_HEIGHT)], [Path.MOVETO]
@@ -232,7 +237,7 @@ def _draw_edge(axes: Axes, layout: Layered, edge: tuple[int, int], is_absent: bo
             points.append((x, layer + _HALF_HEIGHT))
             codes.append(Path.LINETO)
     style = "-" if is_absent else "-|>" if layout.layer[edge[0]] == top else "<|-"
-    dashes = "dotted" if is_absent else "solid"
+    dashes = "dotted" if is_absent else "dashed" if is_reuse else "solid"
     arrow = FancyArrowPatch(
         path=Path(points, codes),
         arrowstyle=style,
@@ -260,8 +265,10 @@ def plot_graph(schedule: Schedule) -> Figure:
     axes.set_axis_off()
     if count > len(boxes):
         figures.caption(axes, f"The first {len(boxes)} of {count:,} boxes; show() has them all")
+    elif graph.reuses:
+        figures.caption(axes, "A dashed edge is a wait to reuse a buffer")
     for edge in layout.routes:
-        _draw_edge(axes, layout, edge, boxes[edge[1]].is_absent)
+        _draw_edge(axes, layout, edge, boxes[edge[1]].is_absent, edge in graph.reuses)
     letters = max(int(_LETTERS_ACROSS / across) - 1, 3)
     for box, x, layer in zip(boxes, layout.x, layout.layer, strict=True):
         _draw_box(axes, box, x, layer, letters)

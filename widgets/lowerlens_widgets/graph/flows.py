@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from operator import itemgetter
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -32,6 +33,46 @@ def step_flows(steps: pd.DataFrame, accesses: pd.DataFrame, edges: Sequence[Edge
     flows = [edge for edge in edges if edge[:2] not in finer]
     flows += [(*pair, kind) for source, target, kind in edges for pair in finer.get((source, target), ())]
     return sorted(flows, key=_BY_TARGET)
+
+
+class Underway(NamedTuple):
+    """An asynchronous start, or a step inside one."""
+
+    step: int
+    start: int
+    done: int
+    # The steps that read its result. Their edges come from the done, since they wait for that.
+    readers: list[int]
+
+
+def underway_steps(steps: pd.DataFrame, accesses: pd.DataFrame, flows: Sequence[Edge]) -> Iterator[Underway]:
+    if not (dones := dict(zip(steps["awaits"].dropna(), steps["step"][steps["awaits"].notna()], strict=True))):
+        return
+    ends, readers = subtree_ends(objects(steps["parent"]).tolist()), defaultdict[int, list[int]](list)
+    for source, target, kind in flows:
+        if kind == "data":
+            readers[source].append(target)
+    # Only where a start holds several steps is there a question of whose result is read.
+    several = [start for start in dones if ends[start] > start + 2]
+    asked = {
+        each for start in several for holder in (start, *readers[dones[start]]) for each in range(holder, ends[holder])
+    }
+    footprints = footprints_of(accesses[accesses["step"].isin(asked)])
+
+    def reads_from(reader: int, writer: int) -> bool:
+        return any(
+            arena == other and low < end and first < high
+            for inner in range(writer, ends[writer])
+            for arena, low, high in footprints[inner].writes
+            for each in range(reader, ends[reader])
+            for other, first, end in footprints[each].reads
+        )
+
+    for start, done in sorted(dones.items()):
+        for step in range(start, ends[start]):
+            is_all = step == start or ends[start] == start + 2
+            own = [reader for reader in readers[done] if is_all or reads_from(reader, step)]
+            yield Underway(step, int(start), int(done), own)
 
 
 def _as_siblings(first: int, last: int, parents: Sequence[int | None], ends: Sequence[int]) -> tuple[int, int]:

@@ -26,7 +26,7 @@ from lowerlens_widgets.graph.nesting import (
 )
 from lowerlens_widgets.graph.rows import Edge, Outline, clutter
 
-_FEW_ROWS = 40
+_FEW_ROWS, _FEW_REUSES = 40, 4
 # The colouring that shows each column of the operations.
 _AMOUNTS = {"time": "time_ns", "bytes": "moved_bytes", "FLOPs": "flops"}
 # A graph of no more steps than this opens whole.
@@ -60,6 +60,16 @@ class Grouping(NamedTuple):
 def opens_on_graph(steps: pd.DataFrame) -> bool:
     """Streams and races need the rows."""
     return steps["lane"].nunique() < 2
+
+
+def opens_with_reuse(edges: Sequence[Edge]) -> bool:
+    """A planned program has more waits for a buffer than edges of data, which they would bury."""
+    return sum(kind == "reuse" for _, _, kind in edges) <= _FEW_REUSES
+
+
+def bytes_verb(layers: Layers | None) -> str:
+    """What a step does to the bytes that `step_shares` gives it."""
+    return "moved" if layers is not None and layers.operations["moved_bytes"].notna().any() else "touched"
 
 
 def opens_folded(steps: pd.DataFrame, edges: Sequence[Edge]) -> bool:
@@ -115,20 +125,20 @@ def step_facts(steps: pd.DataFrame, layers: Layers | None, shares: pd.DataFrame)
 def groupings(
     steps: pd.DataFrame, flows: Sequence[Edge], extras: Extras, layers: Layers | None, folded: Outline | None
 ) -> list[Grouping]:
-    """By module if any is known; and as the program nests its steps, if that is all there is or it has delegates."""
+    """By module, and also with each delegate kept whole. Without modules, as the program nests its steps."""
     parents, regions, found = objects(steps["parent"]).tolist(), objects(steps["region"]).tolist(), []
-    calls = set(steps["parent"][steps["node"].notna()].tolist())
     if layers is not None and steps["module"].fillna("").ne("").any():
-        folding = folding_of(layers)
+        folding, calls = folding_of(layers), set(steps["parent"][steps["node"].notna()].tolist())
         # A call that does not say which nodes take its arguments has edges of its own, and so stays whole.
         spread = calls - {end for source, target, kind in flows if kind != "reuse" for end in (source, target)}
         spread -= {end for tie in extras.ties for end in tie}
         names, folds = objects(steps["module"]).tolist(), _folds(folding)
         paths = {name: path_of(name, folding.tree.separator) for name in set(names) - {None}}
-        nesting = nest(parents, regions, drawn_modules(list(map(paths.get, names)), flows, folds), folds, spread)
-        nesting = regrouped(nesting, flows, spread | set(steps["step"][clutter(steps)].tolist()))
-        found.append(Grouping("module", nesting, steps["step"].isin(spread).to_numpy(), folding.tree))
-    if calls or not found:
+        modules, hidden = drawn_modules(list(map(paths.get, names)), flows, folds), set(steps["step"][clutter(steps)])
+        for name, own in [("module", spread), *[("delegate", set[int]())] * bool(spread)]:
+            nesting = regrouped(nest(parents, regions, modules, folds, own), flows, own | hidden)
+            found.append(Grouping(name, nesting, steps["step"].isin(own).to_numpy(), folding.tree))
+    else:
         copies = [None] * len(steps) if folded is None else folded.copy_of
         repeats = [None if copy is None else (f"(repeat at step {copy[0]})", str(copy[1])) for copy in copies]
         folds = dict.fromkeys(filter(None, repeats), "*")

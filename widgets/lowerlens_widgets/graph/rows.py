@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from lowerlens.base.arrays import distinct_rows, objects, subtree_ends
 from lowerlens.models.schedule.dependencies import BOOKKEEPING
-from lowerlens.models.schedule.repeats import repeated_subtrees
+from lowerlens.models.schedule.repeats import Repeat, repeated_subtrees
 
 Edge: TypeAlias = tuple[int, int, str]
 
@@ -68,7 +68,9 @@ def outline(steps: pd.DataFrame, edges: Sequence[Edge], folded: bool, bookkeepin
     numbers = kept["step"].tolist()
     position = dict(zip(numbers, range(len(kept)), strict=True))
     parents = list(map(position.get, objects(kept["parent"]).tolist()))
-    repeats = repeated_subtrees(_labels(kept), parents, subtree_ends(parents)) if folded else []
+    partners = _partners(steps["awaits"], position)
+    repeats = repeated_subtrees(_labels(kept, partners), parents, subtree_ends(parents)) if folded else []
+    repeats = [repeat for repeat in repeats if _keeps_pairs(repeat, partners)]
 
     stand_in, fold_of = list(range(len(kept))), list[int | None]([None] * len(kept))
     copy_of = list[tuple[int, int] | None]([None] * len(steps))
@@ -128,10 +130,26 @@ def bridged(edges: Sequence[Edge], is_kept: list[bool]) -> list[Edge]:
     return found
 
 
-def _labels(steps: pd.DataFrame) -> list[int]:
-    """Equal for steps that differ only in the numbers within their names."""
+def _partners(awaits: "pd.Series[int]", position: Mapping[int, int]) -> _Ints:
+    """By position, the other end of each asynchronous start and done. Any other step is its own."""
+    partners = np.arange(len(position))
+    for done, start in awaits.dropna().items():
+        if done in position and start in position:
+            partners[position[done]], partners[position[start]] = position[start], position[done]
+    return partners
+
+
+def _keeps_pairs(repeat: Repeat, partners: _Ints) -> bool:
+    """A fold that parted a start from its done would show an overlap that the program does not have."""
+    own = partners[repeat.first : repeat.first + repeat.length] - repeat.first
+    return bool(((own >= 0) & (own < repeat.length)).all())
+
+
+def _labels(steps: pd.DataFrame, partners: _Ints) -> list[int]:
+    """Equal for steps that differ only in the numbers within their names, and are as far from their partners."""
     names = steps["name"].fillna("").str.replace(_NUMBERING, "", regex=True)
-    codes = (pd.factorize(column)[0] for column in (names, *(steps[name] for name in _LABELS)))
+    distances = partners - np.arange(len(steps))
+    codes = (pd.factorize(column)[0] for column in (names, distances, *(steps[name] for name in _LABELS)))
     labels: list[int] = distinct_rows(*codes)[0].tolist()
     return labels
 

@@ -21,6 +21,7 @@ from lowerlens.models.layers.model import (
 )
 from lowerlens.models.layers.unknowns import PARTIAL
 from lowerlens_widgets.shell.palette import NEUTRAL, by_part
+from lowerlens_widgets.shell.row_keys import row_keys
 from lowerlens_widgets.shell.scene import Scene
 
 MEASURE_NAMES = {"time_ns": "Time", "weight_bytes": "Bytes", "flops": "FLOPs", "ram_bytes": "RAM"}
@@ -202,4 +203,4 @@ def layers_scene(layers: Layers) -> Scene:
         },
         "legend": {"label": _texts(colouring.legend), "fill": list(colouring.legend.values())},
     }
-    return Scene("layers", layers, layers.headline, modules, data)
+    return Scene("layers", layers, layers.headline, modules, data, row_keys=row_keys(modules[["module"]]))

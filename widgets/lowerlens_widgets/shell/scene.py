@@ -59,6 +59,8 @@ class Scene:
     uses: pd.DataFrame | None = None
     # Where many rows share their uses, the site of each row. The `row` of a use is then a site.
     sites: Numbers | None = None
+    # A name for each row that a control leaves as it is, from `row_keys`. Without them a control drops the selection.
+    row_keys: "pd.Series[Any] | None" = None
     # For a view that is sent only a part of its rows. Takes its question and the selection, and gives data.
     answer: Callable[[Mapping[str, Any], Sequence[int]], Mapping[str, Any]] | None = None
     # Gives this scene as a page holds it, with the choices that its subject's `to_html` takes.
@@ -167,7 +169,7 @@ def encode(scene: Scene, on_page: Collection[str] | None = None) -> dict[str, An
             "areSites": scene.sites is not None,
         }
     if on_page is not None:
-        packed = pack(spec | {"call": scene.call})
+        packed = pack(spec | {"call": scene.call, "rowKeys": scene.row_keys if on_page else None})
         return packed | {"spec": _LITERAL.sub("@literal{ ... }", packed["spec"])}
     # A live view's call must run, so it alone keeps its paths as the user gave them.
     packed = pack(spec)

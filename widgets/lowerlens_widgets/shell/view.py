@@ -14,6 +14,7 @@ from lowerlens.base.errors import FileError, LowerlensError, UsageError
 from lowerlens.base.private_paths import without_private_paths
 from lowerlens.base.units import printable
 from lowerlens_widgets.shell import bundler
+from lowerlens_widgets.shell.row_keys import carried_rows
 from lowerlens_widgets.shell.scene import Scene, encode, pack
 from lowerlens_widgets.shell.selection import as_selection, items_of
 from lowerlens_widgets.shell.static_image import display_with_image
@@ -121,10 +122,11 @@ def shown_scene(view: View) -> Scene:
 
 
 def show_scene(view: View, scene: Scene) -> None:
-    encoded = encode(scene)
+    encoded, rows = encode(scene), carried_rows(shown_scene(view).row_keys, view.selection, scene.row_keys)
     with view.hold_sync():
         view.selection = []
         view._shown, view._scene = scene, encoded  # noqa: SLF001
+        view.selection = rows
 
 
 def set_control(view: View, name: str, label: str) -> None:

@@ -17,7 +17,8 @@ from lowerlens.base.units import counted
 from lowerlens.models.layers.model import Layers
 from lowerlens.models.schedule.dependencies import BOOKKEEPING, dependency_edges, longest_chain, races
 from lowerlens.models.schedule.executions import executions_by_kind
-from lowerlens.models.schedule.step_layers import step_modules
+from lowerlens.models.schedule.step_layers import details_as_run, step_modules
+from lowerlens.models.shapes import AT_MOST
 
 
 class Step(NamedTuple):
@@ -157,9 +158,16 @@ class Schedule(Model):
 
     @frame
     def steps(self) -> pd.DataFrame:
-        """One row per step, a container before its contents. `step` is the row's position."""
-        steps = self._graph.steps
-        return steps if self._layers is None else steps.assign(module=step_modules(steps, self._layers))
+        """One row per step, a container before its contents. `step` is the row's position.
+
+        A shape in `detail` is the one that ran, or has ≤ before it if it is an upper bound.
+        """
+        steps, layers = self._graph.steps, self._layers
+        if layers is None:
+            return steps
+        if steps["detail"].str.contains(AT_MOST, na=False).any():
+            steps = steps.assign(detail=details_as_run(steps, self.edges, layers))
+        return steps.assign(module=step_modules(steps, layers))
 
     @cached_property
     def _layers(self) -> Layers | None:

@@ -1,7 +1,8 @@
 // What the tooltip and the details say of a step, a group, an extra and an edge.
-import { bisect, range, rowsWhere } from "../../shell/js/columns.js";
+import { bisect, groupRows, range, rowsWhere } from "../../shell/js/columns.js";
 import { element } from "../../shell/js/dom.js";
 import { counted, formatBytes, formatCount, formatNs, formatTaken } from "../../shell/js/units.js";
+import { EDGE_KINDS } from "./state.js";
 import { CAME_AFTER, FORMATS, isAbsent, stepsOf } from "./tree.js";
 
 // What a step reads and writes, as text.
@@ -17,11 +18,13 @@ function accessesOf(accesses, step, isWrite) {
 }
 
 const joined = (...parts) => parts.filter(Boolean).join(", ");
+/** The bytes of a shape that is a bound are one too. */
+const withBytes = (shape, size) => joined(shape, size >= 0 && (shape.startsWith("≤") ? "≤ " : "") + formatBytes(size));
 
 function buffersOf(accesses, step, isWrite) {
   const text = (row) => {
     const place = Number.isNaN(accesses.offset[row]) ? "" : ` at ${formatCount(accesses.offset[row])}`;
-    return joined(accesses.buffer.at(row) + place, accesses.detail.at(row), formatBytes(accesses.size[row]));
+    return joined(accesses.buffer.at(row) + place, withBytes(accesses.detail.at(row), accesses.size[row]));
   };
   const lines = [...new Set(accessesOf(accesses, step, isWrite).map(text))];
   const more = lines.length > MOST_BUFFERS ? `\nand ${lines.length - MOST_BUFFERS} more` : "";
@@ -38,15 +41,13 @@ function tensorsBetween({ accesses, steps }, source, target) {
       : offset[one] < offset[other] + size[other] && offset[other] < offset[one] + size[one]);
   const reads = accessesOf(accesses, target, false);
   const shared = accessesOf(accesses, source, true).filter((write) => reads.some((read) => overlap(write, read)));
-  const lines = shared.map((row) =>
-    joined(detail.at(row) || steps.detail.at(source) || buffer.at(row), formatBytes(size[row])),
-  );
+  const lines = shared.map((row) => withBytes(detail.at(row) || steps.detail.at(source) || buffer.at(row), size[row]));
   return [...new Set(lines.length ? lines : [steps.detail.at(source)])].filter(Boolean);
 }
 
 // What the tooltip and the details say of a step.
 
-const [MOST_NEIGHBOURS, MOST_CHANGES] = [100, 12];
+const [MOST_NEIGHBOURS, MOST_CHANGES, MOST_TALLIED] = [100, 12, 5];
 
 /** A step's detail is the shape of its result, or for C-Kernel the name of its kernel. */
 export const detailTitle = ({ detail }) => (detail.values.some((text) => /[[{]/.test(text)) ? "Result" : "Detail");
@@ -92,6 +93,40 @@ export function changesText(changes, step) {
   return [...rows.slice(0, MOST_CHANGES).map(line), ...more].join("\n");
 }
 
+/** How many of some steps have each text, the commonest first. */
+function tally(some, textOf) {
+  const groups = [...groupRows(some, textOf)].sort(([, one], [, other]) => other.length - one.length);
+  const lines = groups.map(([text, own]) => `${formatCount(own.length)} × ${text}`);
+  const more = lines.length > MOST_TALLIED ? [`and ${formatCount(lines.length - MOST_TALLIED)} more kinds`] : [];
+  return [...lines.slice(0, MOST_TALLIED), ...more].join("\n");
+}
+
+const linksTo = (some, steps, ui) =>
+  neighbourLinks(
+    some.map((step) => ({ step, kind: "data" })),
+    steps,
+    ui,
+  );
+
+export const describeSteps = (rows, { steps }, ui) => ({
+  title: counted(rows.length, "step"),
+  facts: [
+    ["ops", tally(rows, (step) => steps.op.at(step) || steps.name.at(step))],
+    ["go to", linksTo(rows, steps, ui)],
+  ],
+});
+
+function underwayFacts(underway, steps, state, ui) {
+  const others = state.overlapped(underway);
+  const reach = [...new Set([others[0], others.at(-1)])].map(formatCount).join(" to ");
+  const kinds = tally(others, (step) => steps.kind.at(step)).replaceAll("\n", ", ");
+  const overlaps = `${counted(others.length, "step")} (${reach}): ${kinds}`;
+  return [
+    ["done at", linksTo([underway.done], steps, ui)],
+    ["overlaps", others.length ? overlaps : "nothing: no work on another stream is issued before its done"],
+  ];
+}
+
 export function describeStep(step, { steps, accesses, amounts, changes, extras }, state, ui) {
   const titles = (rows = []) => [...new Set(rows.map((row) => extras.title.at(row)))];
   const flops = amounts.FLOPs?.[step] > 0 && FORMATS.FLOPs(amounts.FLOPs[step]);
@@ -102,11 +137,12 @@ export function describeStep(step, { steps, accesses, amounts, changes, extras }
     facts: [
       ["kind", [steps.kind.at(step), steps.op.at(step), backend, steps.lane.at(step)].filter(Boolean).join(" · ")],
       ["change", changesText(changes, step)],
+      ...(state.underway(step) ? underwayFacts(state.underway(step), steps, state, ui) : []),
       ["module", steps.module.at(step)],
       ["takes", formatTaken(steps.duration[step])],
       [detailTitle(steps).toLowerCase(), steps.detail.at(step)],
       [
-        "fuses",
+        steps.kind.at(step) === "delegate" ? "holds" : "fuses",
         titles(state.extras.fused.get(step))
           .filter((op) => op !== "parameter")
           .join(", "),
@@ -154,17 +190,20 @@ export function describeGroup(group, { steps, amounts }, totals, look) {
 
 const ABOUT = {
   fused: "An instruction of this fusion",
+  node: "A node of this delegate",
   removed: "Only the baseline has this",
   added: "Only the candidate has this",
 };
 
-export function describeExtra({ extra, kind }, { extras }) {
+export function describeExtra({ extra, kind, parent }, { extras }) {
+  const isInner = parent.isFusion;
   return {
     title: extras.title.at(extra),
     facts: [
-      ["result", kind === "fused" && extras.note.at(extra)],
-      [kind === "fused" ? "name" : kind, extras.about.at(extra)],
-      ["module", isAbsent(kind) && (extras.module.at(extra) || "not known, so it is drawn beside the step before it")],
+      ["result", isInner && extras.note.at(extra)],
+      ["takes", formatTaken(extras.duration_ns[extra])],
+      [isInner ? "name" : kind, extras.about.at(extra)],
+      ["module", extras.module.at(extra) || (isAbsent(kind) && "not known, so it is drawn beside the step before it")],
       ["scope", extras.scope.at(extra)],
       ["note", ABOUT[kind]],
     ],
@@ -185,11 +224,10 @@ export function describeLink(edges, { source, target, from, to, kind }, data) {
   );
   function carried(edge) {
     if (kind[edge] === CAME_AFTER) return "no data: it came after this step";
+    if (EDGE_KINDS[kind[edge]] === "reuse") return "no data: it waits to reuse a buffer";
     if (from[edge] >= 0) return tensorsBetween(data, from[edge], to[edge]).join("\n") || "no data: it only waits";
     const extra = (source[edge] < count ? target : source)[edge] - count;
-    return (
-      [data.extras.note.at(extra), formatBytes(data.extras.size_bytes[extra])].filter(Boolean).join(", ") || "data"
-    );
+    return withBytes(data.extras.note.at(extra), data.extras.size_bytes[extra]) || "data";
   }
   const sources = new Map(edges.map((edge) => [sourceOf(edge), edge]));
   const readers = new Set(edges.map(targetOf));

@@ -1,161 +1,91 @@
-// The graph pane: which groups are open, and the canvas under its breadcrumb.
-import { TextColumn } from "../../shell/js/columns.js";
+// The graph pane: its canvas, under its breadcrumb.
 import { element, fill } from "../../shell/js/dom.js";
+import { boundsOf, Camera, clamp, LEGIBLE_SCALE, MARGIN } from "./camera.js";
 import { describeExtra, describeGroup, describeLink } from "./describing.js";
-import { createFaces, createLook, distanceToLink, drawGraph, visitInSight } from "./graph_drawing.js";
-import { boxOf, forgetAround, layOut, TITLE } from "./layout.js";
-import { ancestors, buildTree, createTotals, groupsOf, meet, stepsOf } from "./tree.js";
+import { createLook, distanceToLink, drawGraph, visitInSight } from "./graph_drawing.js";
+import { boxOf, TITLE } from "./layout.js";
+import { createGraphState } from "./open_groups.js";
+import { ancestors, createTotals, groupsOf, stepsOf } from "./tree.js";
 
-// What the graph shows now: which groups are open, or the neighbourhood of the selection.
-
-function flatNesting(count) {
-  const none = new TextColumn([-1], []);
-  return {
-    groups: { parent: [-1], step: [-1], copies: [0], is_region: [0], path: none, scope: none },
-    groupOf: new Int8Array(count),
-  };
-}
-
-function createGraphState(data, shared, totals) {
-  const { settings } = shared;
-  const faces = createFaces(data, totals);
-  // For each nesting, the groups that are not as they were at first.
-  const flipped = data.nestings.map(() => new Set());
-  const state = { faces, tree: null };
-  let builtFor = [];
-
-  const wasOpen = ({ key }) => Boolean(data.nestings[settings.nesting].groups.is_open[key]);
-  const isOpen = (group) => !group.parent || flipped[settings.nesting].has(group.key) !== wasOpen(group);
-  const relayOut = () => layOut(state.tree.root, state.tree, { ...faces, isOpen });
-
-  /** Builds the tree again if a setting has changed it, and says whether one has. */
-  state.update = () => {
-    const near = settings.neighbourhood && shared.traced;
-    const wanted = [settings.nesting, shared.edges, near || null];
-    if (wanted.every((each, at) => each === builtFor[at])) return false;
-    builtFor = wanted;
-    const nesting = near ? flatNesting(data.steps.name.length) : data.nestings[settings.nesting];
-    const isShown = near
-      ? (step) => near.steps.has(step) && shared.isShown(step)
-      : (step) => shared.isShown(step) && !nesting.isSpread[step];
-    state.tree = buildTree(
-      nesting,
-      isShown,
-      shared.edgesOfKinds((kind) => kind !== "reuse"),
-      shared.extras,
-      (row) => !near || shared.extras.stepsAt(row).some((step) => shared.within.has(step)),
-    );
-    relayOut();
-    return true;
-  };
-
-  state.setOpen = (groups, open) => {
-    for (const group of groups.filter((each) => each.parent && isOpen(each) !== open)) {
-      if (!flipped[settings.nesting].delete(group.key)) flipped[settings.nesting].add(group.key);
-      forgetAround(group);
-    }
-    relayOut();
-  };
-
-  /** The innermost item that holds all of the steps that are drawn. */
-  state.itemAround = (steps) => {
-    const items = [...steps].map((step) => state.tree.itemOf[step]).filter(Boolean);
-    return items.length ? items.reduce((one, other) => meet(one, other)) : null;
-  };
-
-  /** The item itself, or the closed group that hides it. */
-  state.inSight = (item) => ancestors(item).find((group) => !isOpen(group)) ?? item;
-
-  state.uncover = (item) => {
-    state.setOpen(ancestors(item), true);
-    return boxOf(item);
-  };
-
-  state.reset = () => {
-    for (const groups of flipped) groups.clear();
-    builtFor = [];
-    state.update();
-  };
-  return state;
-}
-
-// The graph on its canvas, under its breadcrumb.
-
-const [LEAST_HEIGHT, MOST_HEIGHT, MOST_TO_FIT, PER_STEP, MARGIN] = [200, 600, 800, 64, 24];
-const [LEAST_SCALE, LABELLED_SCALE, LEGIBLE_SCALE, MOST_SCALE] = [0.06, 0.4, 0.8, 2];
+const [LEAST_HEIGHT, MOST_HEIGHT, MOST_TO_FIT, PER_STEP] = [200, 600, 800, 64];
+// A neighbourhood may be drawn smaller than the graph is, to have all of it in sight.
+const [LABELLED_SCALE, NEIGHBOURHOOD_SCALE] = [0.4, 0.45];
 const [NEAR_LINK, TOGGLE, LEGEND] = [5, 24, 56];
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 export function createGraph(data, ui, shared) {
+  const { memory } = ui;
   const totals = createTotals(data, shared.settings);
-  const state = createGraphState(data, shared, totals);
+  const state = createGraphState(data, memory, shared, totals);
   const look = createLook(data, ui, shared, state, totals);
   let usualHeight = clamp((data.steps.name.length + data.extras.step.length) * PER_STEP, LEAST_HEIGHT, MOST_HEIGHT);
   const crumbs = element("div.ll-crumbs", { role: "navigation", "aria-label": "Where you are" });
-  // The picture's point (0, 0) is at the pixel (x, y). There is no camera until the canvas has a width.
-  let [camera, width, height, waiting, crumbsOf] = [null, 0, usualHeight, null, null];
-  const toPicture = ({ x, y }) => ({ x: (x - camera.x) / camera.scale, y: (y - camera.y) / camera.scale });
-
-  /** Moves sideways just enough to waste no room beside a box while some of it is out of sight. */
-  function showWidthOf(box) {
-    const limits = [-box.x * camera.scale, width - (box.x + box.width) * camera.scale];
-    camera.x = clamp(camera.x, Math.min(...limits), Math.max(...limits));
-  }
-
-  /** The whole box if it is legible so, and else its top, with the box at `middle` in the middle. */
-  function frame(box, middle = box) {
-    const scale = clamp(Math.min(width / (box.width + MARGIN), height / (box.height + MARGIN)), LEGIBLE_SCALE, 1);
-    const across = box.width * scale <= width ? box : middle;
-    const top = clamp((height - box.height * scale) / 2, 4, MARGIN);
-    camera = { scale, x: Math.max(width - across.width * scale, 0) / 2 - across.x * scale, y: top - box.y * scale };
-    showWidthOf(box);
-  }
+  // There is no camera until the canvas has a width, nor after the picture has been replaced. The next drawing makes one.
+  let [camera, isRevealWaiting, crumbsOf] = [null, false, null];
 
   function frameGroup(group) {
     const first = group.children[group.layout.rows[1][0]];
-    frame(boxOf(group), first && boxOf(first));
+    camera.frame(boxOf(group), first && boxOf(first));
   }
 
-  /** If the camera has to move, it also shows as much of the width of the item's group as it can. */
-  function bringIntoSight(item) {
-    const [box, around] = [boxOf(item), boxOf(item.parent ?? item)];
-    const along = (start, size, offset, room) => {
-      const [low, high] = [start * camera.scale + offset, (start + size) * camera.scale + offset];
-      return low >= 0 && high <= room ? offset : offset - low + Math.max((room - (high - low)) / 2, MARGIN);
-    };
-    camera.scale = Math.max(camera.scale, LEGIBLE_SCALE);
-    const [x, y] = [along(box.x, box.width, camera.x, width), along(box.y, box.height, camera.y, height)];
-    if (x === camera.x && y === camera.y) return;
-    Object.assign(camera, { x, y });
-    showWidthOf(around);
+  /** Notes where on the screen some items are, so that another picture of the same model can open at that place. */
+  function notePlace(item, sight) {
+    const seen = [];
+    visitInSight(state.tree.root, boxOf(state.tree.root), sight, (each) => each.layout || seen.push(each));
+    const items = [item, ...seen.slice(0, 1), ...ancestors(item).reverse(), ...ancestors(seen[0] ?? item).reverse()];
+    const pixels = items
+      .filter(({ parent }) => parent)
+      .map((each) => [state.nameOf(each), camera.toScreen(boxOf(each))]);
+    memory.graphPlace = { scale: camera.scale, pixels };
   }
 
-  /** Whatever `change` does, the top left of what `find` gives stays where it is on the screen. */
-  function keepingStill(find, change) {
-    const place = () => (find() ? boxOf(state.inSight(find())) : null);
-    const before = camera && place();
-    if (change() === false) return;
-    const after = before && place();
-    if (!after) camera = null;
-    else
-      Object.assign(camera, {
-        x: camera.x + (before.x - after.x) * camera.scale,
-        y: camera.y + (before.y - after.y) * camera.scale,
-      });
-  }
-
-  /** With Shift, all that it holds opens or closes with it. */
-  function toggle(group, { shift }) {
-    keepingStill(
-      () => group,
-      () => state.setOpen(shift ? groupsOf(group) : [group], !group.layout),
+  /** Says whether this picture has anything that was in sight in the last. */
+  function returnToPlace({ scale, pixels }) {
+    const boxes = new Map();
+    const everywhere = { left: -Infinity, top: -Infinity, right: Infinity, bottom: Infinity };
+    visitInSight(state.tree.root, boxOf(state.tree.root), everywhere, (item, box) =>
+      boxes.set(state.nameOf(item), box),
     );
+    const [name, pixel] = pixels.find(([each]) => boxes.has(each)) ?? [];
+    if (!pixel) return false;
+    camera.scale = scale;
+    camera.pin(boxes.get(name), pixel);
+    return camera.sees(boxes.get(name));
+  }
+
+  function aim(width, height) {
+    camera = new Camera(width, height);
+    const { root } = state.tree;
+    if (state.isNeighbourhood) camera.frame(boxOf(root), boxOf(state.inSight(state.chosen)), NEIGHBOURHOOD_SCALE);
+    else if (!(memory.graphPlace && returnToPlace(memory.graphPlace))) frameGroup(root);
+  }
+
+  /** All the items if they fit, and otherwise the first, unless another is in sight already. */
+  function bringIntoSight(items) {
+    const boxes = items.map(boxOf);
+    if (!state.isNeighbourhood) camera.scale = Math.max(camera.scale, LEGIBLE_SCALE);
+    const all = boundsOf(boxes);
+    if (items.length > 1 && camera.scaleFor(all) >= LEGIBLE_SCALE) {
+      camera.scale = Math.min(camera.scale, camera.scaleFor(all));
+      return camera.bringIntoSight(all, all);
+    }
+    const at = Math.max(
+      boxes.findIndex((box) => camera.sees(box)),
+      0,
+    );
+    camera.bringIntoSight(boxes[at], boxOf(items[at].parent ?? items[at]));
+  }
+
+  /** With Shift, all that it holds opens or closes with it. Its top left stays where it is on the screen. */
+  function toggle(group, { shift }) {
+    const pixel = camera.toScreen(boxOf(group));
+    state.setOpen(shift ? groupsOf(group) : [group], !group.layout);
+    camera.pin(boxOf(group), pixel);
     ui.tooltip.show(null);
   }
 
   function update() {
     const isFirst = !state.tree;
-    keepingStill(() => state.tree && state.itemAround(shared.within), state.update);
+    if (state.update()) camera = null;
     state.chosen = state.itemAround(shared.within);
     // The canvas grows a little if that makes room for all of the opening picture.
     const needed = Math.ceil((state.tree.root.layout.height + MARGIN) * LEGIBLE_SCALE);
@@ -163,12 +93,13 @@ export function createGraph(data, ui, shared) {
   }
 
   function reveal() {
-    if (!state.chosen) return;
-    const wasHidden = state.inSight(state.chosen) !== state.chosen;
-    const box = state.uncover(state.chosen);
-    if (camera && wasHidden) frame(boxOf(state.chosen.parent), box);
-    if (camera) bringIntoSight(state.chosen);
-    else waiting = state.chosen;
+    const items = state.selectedItems();
+    if (!items.length) return;
+    const wasHidden = items.some((item) => state.inSight(item) !== item);
+    state.uncover(items);
+    if (camera && wasHidden) camera.frame(boxOf(items[0].parent ?? items[0]), boxOf(items[0]));
+    if (camera) bringIntoSight(items);
+    else isRevealWaiting = true;
   }
 
   /** The items at a point of the picture, the outermost first. */
@@ -181,7 +112,7 @@ export function createGraph(data, ui, shared) {
 
   function pick(point) {
     if (!camera) return null;
-    const { x, y } = toPicture(point);
+    const { x, y } = camera.toPicture(point);
     const { item, box } = itemsAt({ x, y }).at(-1);
     if (item.kind) return { describe: () => describeExtra(item, data), rows: shared.extras.stepsAt(item.extra) };
     if (!item.children) return { rows: [item.step], open: () => zoom(1 / camera.scale, point) };
@@ -200,18 +131,14 @@ export function createGraph(data, ui, shared) {
     return edges.length ? { describe: () => describeLink(edges, state.tree.edges, data) } : null;
   }
 
-  /** The groups around the selection or, if that is out of sight, around the middle of the canvas. */
-  function showCrumbs(sight) {
+  /** The selection or, if that is out of sight, what is in the middle of the canvas. */
+  function itemInView() {
     const chosen = state.chosen && state.inSight(state.chosen);
-    const box = chosen && boxOf(chosen);
-    const isInSight =
-      box &&
-      box.y < sight.bottom &&
-      box.y + box.height > sight.top &&
-      box.x < sight.right &&
-      box.x + box.width > sight.left;
-    const item = isInSight ? chosen : itemsAt(toPicture({ x: width / 2, y: height / 2 })).at(-1).item;
-    const here = item.layout ? item : item.parent;
+    if (chosen?.parent && camera.sees(boxOf(chosen))) return chosen;
+    return itemsAt(camera.toPicture({ x: camera.width / 2, y: camera.height / 2 })).at(-1).item;
+  }
+
+  function showCrumbs(here) {
     if (here === crumbsOf) return;
     crumbsOf = here;
     const crumb = (group) => {
@@ -224,7 +151,7 @@ export function createGraph(data, ui, shared) {
         frameGroup(group);
         ui.redraw();
       };
-      const top = shared.settings.neighbourhood && shared.traced ? "neighbourhood" : group.path || "whole graph";
+      const top = state.isNeighbourhood ? "neighbourhood" : group.path || "whole graph";
       return element(
         "button.ll-link",
         { onclick, title: "Go there, and close what is open in it" },
@@ -238,35 +165,22 @@ export function createGraph(data, ui, shared) {
   }
 
   function draw(pen) {
-    if (camera) camera.x += (pen.width - width) / 2;
-    ({ width, height } = pen);
-    if (!camera) frameGroup(state.tree.root);
-    if (waiting && waiting === state.chosen) bringIntoSight(state.inSight(waiting));
-    waiting = null;
-    const [{ x: left, y: top }, { x: right, y: bottom }] = [
-      toPicture({ x: 0, y: 0 }),
-      toPicture({ x: width, y: height }),
-    ];
-    const sight = { left, top, right, bottom, labelled: camera.scale > LABELLED_SCALE };
+    if (camera) camera.resize(pen.width, pen.height);
+    else aim(pen.width, pen.height);
+    const waiting = isRevealWaiting ? state.selectedItems().map(state.inSight) : [];
+    if (waiting.length) bringIntoSight(waiting);
+    isRevealWaiting = false;
+    const sight = { ...camera.sight, labelled: camera.scale > LABELLED_SCALE };
     pen.scaled(camera.scale, camera.x, camera.y, () => drawGraph(pen, state.tree.root, { x: 0, y: 0 }, sight, look));
-    showCrumbs(sight);
+    const item = itemInView();
+    showCrumbs(item.layout ? item : item.parent);
+    if (!state.isNeighbourhood) notePlace(item, sight);
   }
 
-  /** Some of the graph always stays in sight. */
-  function moveTo(x, y) {
-    const { layout } = state.tree.root;
-    camera.x = clamp(x, 2 * MARGIN - layout.width * camera.scale, width - 2 * MARGIN);
-    camera.y = clamp(y, 2 * MARGIN - layout.height * camera.scale, height - 2 * MARGIN);
+  function zoom(factor, point) {
+    camera?.zoom(factor, point ?? { x: camera.width / 2, y: camera.height / 2 }, state.tree.root.layout);
   }
 
-  function zoom(factor, point = { x: width / 2, y: height / 2 }) {
-    if (!camera) return;
-    const { x, y } = toPicture(point);
-    camera.scale = clamp(camera.scale * factor, LEAST_SCALE, MOST_SCALE);
-    moveTo(point.x - x * camera.scale, point.y - y * camera.scale);
-  }
-
-  const drag = ({ dx, dy }) => camera && moveTo(camera.x + dx, camera.y + dy);
   const canvas = ui.panel({
     label: "Data flow graph",
     get height() {
@@ -279,7 +193,7 @@ export function createGraph(data, ui, shared) {
     },
     draw,
     pick,
-    drag,
+    drag: ({ dx, dy }) => camera?.pan(dx, dy, state.tree.root.layout),
     zoom,
   });
   const fullScreen = () =>
@@ -302,15 +216,16 @@ export function createGraph(data, ui, shared) {
       describeGroup(state.chosen, data, totals, look),
     reset() {
       state.reset();
-      camera = null;
+      [camera, memory.graphPlace] = [null, null];
     },
+    /** A saved picture has no search box to say why a part of it would be pale. */
     whole() {
       const { root } = state.tree;
       const sight = { left: -Infinity, top: 0, right: Infinity, bottom: Infinity, labelled: true };
       return {
         width: root.layout.width,
         height: root.layout.height,
-        draw: (pen) => drawGraph(pen, root, { x: 0, y: 0 }, sight, look),
+        draw: (pen) => drawGraph(pen, root, { x: 0, y: 0 }, sight, { ...look, isDimmed: () => false }),
       };
     },
   };

@@ -1,9 +1,9 @@
-// How the graph's boxes and links are labelled, coloured and drawn.
-import { bisect, groupRows, range } from "../../shell/js/columns.js";
-import { counted, formatCount } from "../../shell/js/units.js";
+// How the graph's boxes and links are coloured and drawn.
+import { bisect } from "../../shell/js/columns.js";
+import { CHIP_INSETS, chipsFor, LINE } from "./faces.js";
 import { TITLE } from "./layout.js";
 import { DASHES, EDGE_KINDS } from "./state.js";
-import { CAME_AFTER, isAbsent, isSummed, relativePath, stepsOf } from "./tree.js";
+import { CAME_AFTER, isAbsent, isSummed, stepsOf } from "./tree.js";
 
 // A link's points as a path, and as the line that a pointer can hit.
 
@@ -53,87 +53,6 @@ export function distanceToLink(points, x, y) {
   }, Infinity);
 }
 
-// What is written on a step or a group, and how large that makes it.
-
-// Sizes are estimated, since a layout must not wait for a font. Text that is wider than that is cut to fit.
-const [LETTER, INSETS, AMOUNT, LEAST_WIDTH, MOST_WIDTH] = [7, 18, 78, 130, 340];
-const [LINE, CHIP_INSETS] = [15, 12];
-const MOST_CHIPS = 3;
-
-/** `aten::add.out` is `add`. The details have it whole. */
-const shortName = (name) =>
-  name
-    .replace(/^(?:aten|gpu|\w+_ops|quantized_decomposed)::(\w+)(?:\.\w*out\w*)?$/, "$1")
-    .replace(/^(?:aten|executorch_prim)::/, "");
-const shortShape = (text) => text.replaceAll(/(\d), (?=\d)/g, "$1×").replaceAll(/\bfloat(?=\d)/g, "f");
-
-export function createFaces({ steps, separator, changes, extras }, totals) {
-  const nameOf = (item) =>
-    item.step >= 0 ? shortName(steps.name.at(item.step)) : relativePath(item.path, item.parent?.scope, separator);
-  const titleOf = (item) =>
-    nameOf(item) + (item.copies ? ` ×${formatCount(item.copies)}` : "") + (totals.isPart(item) ? " (part)" : "");
-
-  const changesAt = groupRows(range(changes.step.length), (row) => changes.step[row]);
-
-  const absentIn = (item) => item.children?.flatMap(absentIn) ?? (isAbsent(item.kind) ? [item.extra] : []);
-
-  function changesIn(group, own) {
-    if (!changes.step.length) return "";
-    const counts = new Map();
-    const add = (change, count) => counts.set(change, (counts.get(change) ?? 0) + count);
-    for (const step of own) for (const row of changesAt.get(step) ?? []) add(changes.change.at(row), 1);
-    for (const row of absentIn(group)) add(extras.kind.at(row), extras.ops[row]);
-    return [...counts].map(([change, count]) => `${formatCount(count)} ${change}`).join(", ");
-  }
-
-  function faceOf(item) {
-    if (item.kind)
-      return { title: shortName(extras.title.at(item.extra)), note: shortShape(extras.note.at(item.extra)), chips: [] };
-    const title = titleOf(item);
-    if (isSummed(item)) {
-      const own = stepsOf(item);
-      const outside = own.filter((step) => steps.isOutside[step]).length;
-      const remark = changesIn(item, own) || (outside && `${formatCount(outside)} not delegated`);
-      const note = counted(own.length, "step") + (remark ? `, ${remark}` : "");
-      return { title: `▸ ${title}`, note, chips: [], isOutside: false };
-    }
-    const { step } = item;
-    const module = steps.module.at(step) && relativePath(steps.module.at(step), item.parent.scope, separator);
-    // A scalar is no weight to speak of, and is left to the details.
-    const weights = shortShape(steps.weights.at(step))
-      .split("\n")
-      .filter((each) => each && !each.endsWith("[]"));
-    const chips =
-      weights.length > MOST_CHIPS
-        ? [...weights.slice(0, MOST_CHIPS - 1), `+${weights.length - MOST_CHIPS + 1}`]
-        : weights;
-    const isOutside = Boolean(steps.isOutside[step]);
-    return {
-      title: (item.isFusion ? "▸ " : "") + (module && module !== title ? `${title} · ${module}` : title),
-      note: shortShape(steps.detail.at(step)),
-      chips,
-      isOutside,
-    };
-  }
-
-  function sizeOf(item) {
-    item.face ??= faceOf(item);
-    const { title, note, chips } = item.face;
-    const chipsWidth = chips.reduce((sum, chip) => sum + chip.length * LETTER + CHIP_INSETS, 0);
-    const wanted = Math.max(
-      title.length * LETTER + (isSummed(item) ? 1.5 : item.kind ? 0.2 : 1) * AMOUNT,
-      note.length * (LETTER + 0.7),
-      chipsWidth,
-    );
-    const lines = 1 + Boolean(note) + 1.2 * Boolean(chips.length) + 0.6 * isSummed(item);
-    const width =
-      2 * Math.round(Math.min(Math.max(wanted + INSETS, item.kind ? LEAST_WIDTH / 2 : LEAST_WIDTH), MOST_WIDTH) / 2);
-    return { width, height: Math.round(lines * LINE + 7) };
-  }
-  const titleWidth = (group) => Math.min((titleOf(group).length + 2) * LETTER + INSETS + 8, MOST_WIDTH);
-  return { titleOf, sizeOf, titleWidth };
-}
-
 // How items and links are drawn for the colouring, the search and the selection of the moment.
 
 const STYLES = [false, true].map((isTraced) =>
@@ -173,11 +92,13 @@ export function createLook({ steps, amounts, absentFills }, ui, shared, state, t
     return STYLES[Number(end.isTraced)][end.kind];
   }
 
-  const stepOf = (item) => (item.kind === "fused" ? item.parent : item);
+  const stepOf = (item) => (item.parent?.isFusion ? item.parent : item);
   const isDimmed = (item) => ui.isMatch && !holdsMatch(stepOf(item), ui.isMatch, ui.isMatch) && !isTraced(stepOf(item));
 
   function fillOf(item) {
     if (isAbsent(item.kind)) return shared.colouring.name === "change" ? absentFills[item.kind] : -1;
+    // The colour of its call's amount would be taken for its own.
+    if (item.kind === "node" && shared.colouring.name in amounts) return -1;
     const isGiven = item.kind === "fused" && ["parameter", "constant"].includes(item.face.title);
     return isGiven ? -1 : (shared.colouring.fill[stepOf(item).step] ?? -1);
   }
@@ -193,10 +114,10 @@ export function createLook({ steps, amounts, absentFills }, ui, shared, state, t
     ...state.faces,
     styleOf,
     outlineOf,
-    isChosen: (group) => group === state.chosen,
+    isChosen: (group) => group === state.chosen && state.isAllSelected(group),
     isDimmed,
     fillOf,
-    amountOf: (item) => (measure() ? totals.amountOf(item, measure())[isSummed(item) ? "withShare" : "text"] : ""),
+    amountOf: (item) => (measure() ? state.faces.amountText(item, measure()) : ""),
     barOf: (item) =>
       shared.colouring.name in amounts
         ? [
@@ -258,16 +179,15 @@ function drawOpenGroup(pen, group, { x, y, width, height }, sight, look) {
     pen.text(`▾ ${look.titleOf(group)}`, x + INSET, y + TITLE / 2, look.titleWidth(group) - INSET - 4, pen.theme.ink);
 }
 
-function drawText(pen, { title, note, chips }, amount, { x, y, width }, colour) {
+function drawText(pen, { title, note, weights }, amount, { x, y, width }, colour) {
   const [left, room, line] = [x + INSET, width - 2 * INSET, (at) => y + 3.5 + LINE * (at + 0.5)];
   pen.text(title, left, line(0), room - (amount ? pen.measure(amount) + 6 : 0), colour);
   if (amount) pen.text(amount, left + room, line(0), room, colour, "right");
   pen.alpha(0.72);
   if (note) pen.text(note, left, line(1), room, colour);
   let from = left;
-  for (const chip of chips) {
-    const [size, middle] = [Math.min(pen.measure(chip) + CHIP_INSETS - 4, left + room - from), line(note ? 2 : 1) + 1];
-    if (size < 28) break;
+  for (const chip of chipsFor(weights, room, pen.measure)) {
+    const [size, middle] = [pen.measure(chip) + CHIP_INSETS - 4, line(note ? 2 : 1) + 1];
     pen.alpha(0.85);
     pen.rect(from, middle - 7, size, 14, pen.theme.paper, 7);
     pen.alpha(1);
@@ -285,7 +205,7 @@ function drawExtra(pen, item, box, sight, look) {
   pen.rect(x, y, width, height, fill < 0 ? theme.paper : theme.fill(fill), radius);
   if (isAbsent(item.kind)) pen.stroke(`M${x} ${y}h${width}v${height}h${-width}Z`, theme.ink, 1, [4, 3]);
   else pen.outline(x, y, width, height, theme.muted, 1, radius);
-  if (sight.labelled) drawText(pen, item.face, "", box, fill < 0 ? theme.ink : theme.onFill);
+  if (sight.labelled) drawText(pen, item.face, item.face.time, box, fill < 0 ? theme.ink : theme.onFill);
 }
 
 function drawBar(pen, parts, { x, y, width, height }) {

@@ -61,7 +61,15 @@ function arrowHead(points) {
 
 export function createRowState({ layouts, steps }, ui, shared) {
   const { settings } = shared;
-  const state = { settings, shared, collapsed: new Set(), traced: null, chosen: new Set() };
+  const state = { settings, shared, traced: null, chosen: new Set(), underway: null };
+  // By name, so that they outlast the scene.
+  const collapsed = (ui.memory.collapsed ??= new Set());
+  state.isCollapsed = (row) => state.layout.end[row] > row + 1 && collapsed.has(shared.nameOf(state.layout.step[row]));
+  state.toggle = (row) => {
+    const name = shared.nameOf(state.layout.step[row]);
+    if (!collapsed.delete(name)) collapsed.add(name);
+    state.rearrange();
+  };
   let standIns = new Map();
 
   state.isShown = (edge) => settings[EDGE_KINDS[state.layout.edges.kind[edge]]];
@@ -83,8 +91,10 @@ export function createRowState({ layouts, steps }, ui, shared) {
     const pairs = new Set(shared.traced?.pairs.map(rowsJoined));
     standIns = new Map([...near, ...[...ui.selected].reverse()].map((step) => [rowOf[step], step]));
     state.chosen = rowsOf(ui.selected);
+    const underway = ui.selected.size === 1 && shared.underway(...ui.selected);
+    state.underway = underway && [underway.start, underway.done].map((step) => rowOf[step]);
     state.traced = shared.traced && {
-      rows: rowsOf(near),
+      rows: rowsOf(underway ? [...near, ...shared.overlapped(underway)] : near),
       has: (edge) => pairs.has(`${edges.source[edge]},${edges.target[edge]}`),
     };
   }
@@ -97,18 +107,16 @@ export function createRowState({ layouts, steps }, ui, shared) {
       layouts.find(fits("bookkeeping"));
     state.layout = layout;
     state.width = layout.widths[Number(settings.reuse)];
-    state.visible = visibleRows(layout.end, (row) => state.collapsed.has(layout.step[row]));
+    state.visible = visibleRows(layout.end, state.isCollapsed);
     retrace();
   };
 
-  /** Opens whatever hides a step, and gives its row. */
-  state.uncover = (step) => {
-    const row = state.layout.rowOf[step];
-    state.layout.end.forEach(
-      (end, other) => other < row && row < end && state.collapsed.delete(state.layout.step[other]),
-    );
+  /** Opens whatever hides some steps. */
+  state.uncover = (some) => {
+    const { rowOf, step } = state.layout;
+    for (const holder of new Set(some.flatMap((each) => withHolders(steps.parent[each]))))
+      collapsed.delete(shared.nameOf(step[rowOf[holder]]));
     state.rearrange();
-    return row;
   };
 
   state.rearrange();
@@ -162,7 +170,17 @@ function drawBands(pen, state, { top, bottom, width }) {
   });
 }
 
-function drawEdges(pen, state, { top, bottom }) {
+/** The time for which the selected asynchronous work is under way, as a band behind all that it overlaps. */
+function drawUnderway(pen, { underway, visible }, { top, bottom, width }) {
+  const [first, last] = (underway || []).map((row) => visible.place[row]);
+  if (!(first >= 0 && last > first)) return;
+  const [from, to] = [Math.max(first * ROW, top), Math.min((last + 1) * ROW, bottom)];
+  pen.alpha(0.1);
+  if (to > from) pen.rect(0, from, width, to - from, pen.theme.accent);
+  pen.alpha(1);
+}
+
+function drawEdges(pen, state, { top, bottom, dims }) {
   const { layout, visible, traced, settings } = state;
   const { source, target, kind, x, far, onChain } = layout.edges;
   const strokes = new Map();
@@ -188,20 +206,20 @@ function drawEdges(pen, state, { top, bottom }) {
   }
   for (const key of [...strokes.keys()].sort()) {
     const { emphasis, name, lines, heads } = strokes.get(key);
-    pen.alpha(emphasis !== "muted" ? 1 : traced ? UNTRACED : 0.85);
+    pen.alpha(emphasis !== "muted" ? 1 : traced && dims ? UNTRACED : 0.85);
     pen.stroke([...lines].join(""), pen.theme[emphasis], emphasis === "muted" ? 1.2 : 2, DASHES[name]);
     pen.fill([...heads].join(""), pen.theme[emphasis]);
   }
 }
 
-function drawStep(pen, steps, state, ui, row, { width, labelled }) {
+function drawStep(pen, steps, state, ui, row, { width, labelled, dims }) {
   const { layout, traced, settings } = state;
   const [step, { left, y }] = [state.stepAt(row), boxOf(state, row)];
   const fill = state.shared.colouring.fill[step];
   pen.alpha(1);
   pen.rect(left, y - BOX / 2, layout.boxWidth, BOX, pen.theme.paper, 5);
   // A neighbour of the selection stays readable, though it is no match for the search.
-  const alpha = traced?.rows.has(row) ? 1 : Math.min(ui.alphaOf(step), traced ? UNTRACED : 1);
+  const alpha = !dims || traced?.rows.has(row) ? 1 : Math.min(ui.alphaOf(step), traced ? UNTRACED : 1);
   pen.alpha(alpha);
   pen.rect(left, y - BOX / 2, layout.boxWidth, BOX, pen.theme.fill(fill), 5);
   const outline = state.chosen.has(row)
@@ -215,7 +233,7 @@ function drawStep(pen, steps, state, ui, row, { width, labelled }) {
   if (!labelled) return;
   const inside = layout.end[row] - row - 1;
   const name = inside
-    ? `${state.collapsed.has(layout.step[row]) ? "▸" : "▾"} ${steps.name.at(step)} (${formatCount(inside)})`
+    ? `${state.isCollapsed(row) ? "▸" : "▾"} ${steps.name.at(step)} (${formatCount(inside)})`
     : steps.name.at(step);
   pen.alpha(1);
   const colour = alpha < 1 ? pen.theme.muted : fill < 0 ? pen.theme.ink : pen.theme.onFill;
@@ -225,9 +243,11 @@ function drawStep(pen, steps, state, ui, row, { width, labelled }) {
   if (room > LEAST_NOTES) pen.text(steps.note.at(step), state.width + 4, y, room, pen.theme.muted);
 }
 
-/** `window` has the `top`, `bottom` and `width` in sight, and whether text is large enough to be `labelled`. */
+/** `window` has the `top`, `bottom` and `width` in sight, whether text is large enough to be `labelled`, and whether
+ * it `dims` what the search or the selection leaves aside. */
 function drawGraph(pen, steps, state, ui, window) {
   drawBands(pen, state, window);
+  drawUnderway(pen, state, window);
   drawEdges(pen, state, window);
   const { rows } = state.visible;
   const last = Math.min(Math.ceil(window.bottom / ROW), rows.length);
@@ -291,11 +311,13 @@ export function createRows(data, ui, shared) {
     },
     draw(pen) {
       ({ width, height } = pen);
-      scale ??= Math.min(Math.max(width / state.width, LEGIBLE_SCALE), 1);
-      moveTo(across.low, down.low);
+      // Another scene of the same steps opens where the last one was.
+      const place = scale ? null : ui.memory.rowsPlace;
+      scale ??= place?.scale ?? Math.min(Math.max(width / state.width, LEGIBLE_SCALE), 1);
+      moveTo(place?.left ?? across.low, place?.top ?? down.low);
       if (pending !== null) reveal(pending);
-      pending = null;
-      const window = { top: down.low, bottom: down.high, width: across.max, labelled: scale > 0.5 };
+      [pending, ui.memory.rowsPlace] = [null, { scale, left: across.low, top: down.low }];
+      const window = { top: down.low, bottom: down.high, width: across.max, labelled: scale > 0.5, dims: true };
       pen.clipped(0, titles(), width, height, () =>
         pen.scaled(scale, across.toPixel(0), down.toPixel(0), () => drawGraph(pen, steps, state, ui, window)),
       );
@@ -312,10 +334,7 @@ export function createRows(data, ui, shared) {
       if (row === undefined || point.y < titles()) return null;
       const [box, step] = [boxOf(state, row), state.stepAt(row)];
       if (x < box.left || x > box.right || Math.abs(y - box.y) > BOX / 2 + 2) return null;
-      const toggle = () => {
-        if (!state.collapsed.delete(state.layout.step[row])) state.collapsed.add(state.layout.step[row]);
-        state.rearrange();
-      };
+      const toggle = () => state.toggle(row);
       if (state.layout.end[row] === row + 1) return { rows: [step], open: () => zoom(1 / scale, point) };
       return x < box.left + 22 ? { act: toggle, describe: () => ui.describe([step]) } : { rows: [step], open: toggle };
     },
@@ -361,7 +380,7 @@ export function createRows(data, ui, shared) {
   };
 
   function whole() {
-    const window = { top: 0, bottom: fullHeight(), width: state.width + NOTES, labelled: true };
+    const window = { top: 0, bottom: fullHeight(), width: state.width + NOTES, labelled: true, dims: false };
     const draw = (pen) => {
       if (titles()) drawLaneTitles(pen, state.layout.lanes, (x) => x, 8);
       pen.scaled(1, 0, titles(), () => drawGraph(pen, steps, state, ui, window));
@@ -391,13 +410,14 @@ export function createRows(data, ui, shared) {
       beside.hidden = fittingHeight() < MOST_HEIGHT;
     },
     reveal() {
-      const step = [...ui.selected].find(shared.isShown);
-      if (step !== undefined) reveal(state.uncover(step));
+      const shown = [...ui.selected].filter(shared.isShown);
+      state.uncover(shown);
+      if (shown.length) reveal(state.layout.rowOf[shown[0]]);
     },
     reset() {
-      state.collapsed.clear();
+      ui.memory.collapsed.clear();
       state.rearrange();
-      scale = null;
+      [scale, ui.memory.rowsPlace] = [null, null];
       [across, down].forEach((viewport) => viewport.show(0, viewport.span));
     },
   };

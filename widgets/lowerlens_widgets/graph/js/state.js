@@ -83,7 +83,7 @@ export function searcher(query, { steps, extras }, { fused }) {
 
 // What the graph and the rows share: the settings, the colouring, and the neighbours of the selection.
 
-export function createState({ steps, flows, colourings, opening, nestings, extras }, ui) {
+export function createState({ steps, flows, colourings, opening, nestings, extras, underway }, ui) {
   const usual = { data: true, control: true, race: true, chain: false, hops: 1, neighbourhood: false, nesting: 0 };
   const settings = (ui.memory.settings ??= { ...opening, ...usual });
   if (settings.nesting >= nestings.length) settings.nesting = 0;
@@ -95,17 +95,22 @@ export function createState({ steps, flows, colourings, opening, nestings, extra
 
   state.isShown = (step) => settings.bookkeeping || !steps.isBookkeeping[step];
   state.edgesOfKinds = (isWanted) => ofKinds(state.edges, isWanted);
-  const isFollowed = (edge) => {
-    const kind = EDGE_KINDS[state.edges.kind[edge]];
-    return settings.mode === "graph" ? kind !== "reuse" : settings[kind];
-  };
+  /** Of the kinds of edge, the graph can leave out only reuse. */
+  state.isDrawn = (kind) => settings[kind] || (settings.mode === "graph" && kind !== "reuse");
+  const isFollowed = (edge) => state.isDrawn(EDGE_KINDS[state.edges.kind[edge]]);
+  /** A name that stays the same when a control numbers the steps anew. */
+  state.nameOf = (step) => `${steps.instruction[step] >= 0 ? steps.instruction[step] : step} ${steps.name.at(step)}`;
+  const asyncs = new Map(underway?.map((each) => [each.step, each]));
+  /** For asynchronous work: its `start`, its `done`, and the `readers` of its result, which wait for the done. */
+  state.underway = (step) => asyncs.get(step);
 
-  /** Some steps with all that they hold. A container's contents come just after it. */
+  /** Some steps with all that they hold, but for one of which they name a part. Its contents come just after it. */
   const withContents = (chosen) => {
-    const found = new Set();
+    const [found, holders] = [new Set(), new Set()];
+    for (const step of chosen) for (let at = steps.parent[step]; at >= 0; at = steps.parent[at]) holders.add(at);
     for (const first of chosen)
-      if (!found.has(first))
-        for (let step = first; step === first || steps.parent[step] >= first; step++) found.add(step);
+      if (holders.has(first)) found.add(first);
+      else for (let step = first; step === first || steps.parent[step] >= first; step++) found.add(step);
     return found;
   };
 
@@ -120,6 +125,10 @@ export function createState({ steps, flows, colourings, opening, nestings, extra
     if (![...state.within].some(state.isShown)) return void (state.traced = null);
     const traced = trace(crossing, state.within, settings.hops, isFollowed);
     const pairs = [...traced.edges].map((edge) => [state.edges.source[edge], state.edges.target[edge]]);
+    for (const { start, done, readers } of [...state.within].flatMap((step) => asyncs.get(step) ?? [])) {
+      pairs.push([start, done], ...readers.map((reader) => [done, reader]));
+      for (const step of [start, done, ...readers]) traced.steps.add(step);
+    }
     const keys = new Set(pairs.map(String));
     state.traced = { steps: traced.steps, pairs, joins: (source, target) => keys.has(`${source},${target}`) };
   };
@@ -127,6 +136,7 @@ export function createState({ steps, flows, colourings, opening, nestings, extra
   /** Those of the `edges` frame, hidden or not, each with the kind of its edge. Data comes first. */
   state.neighbours = (step, way) => {
     const found = crossingAll(withContents([step]), way).map(({ edge, step: other }) => [other, flows.kind[edge]]);
+    if (way > 0) found.push(...(asyncs.get(step)?.readers ?? []).map((reader) => [reader, 0]));
     found.sort(([one, oneKind], [other, otherKind]) => oneKind - otherKind || one - other);
     const kinds = new Map(found.toReversed());
     return [...new Set(found.map(([other]) => other))].map((other) => ({
@@ -136,11 +146,18 @@ export function createState({ steps, flows, colourings, opening, nestings, extra
   };
 
   /** The nearest producer or consumer that is drawn, or else the nearest step that it waits for or keeps waiting. */
-  state.nearest = (step, way) => {
+  const nearestByEdge = (step, way) => {
     const found = crossing(withContents([step]), way).filter(({ edge }) => isFollowed(edge));
     const { kind } = state.edges;
     return found.sort((one, other) => kind[one.edge] - kind[other.edge] || way * (one.step - other.step))[0]?.step;
   };
+  state.nearest = (step, way) => (way > 0 ? asyncs.get(step)?.done : undefined) ?? nearestByEdge(step, way);
+
+  /** The work on other streams that is issued between a start and its done, and so can run meanwhile. */
+  state.overlapped = ({ start, done }) =>
+    range(done - start)
+      .map((at) => start + at)
+      .filter((step) => steps.lane.at(step) !== steps.lane.at(start) && steps.doesWork[step]);
 
   state.retrace();
   return state;

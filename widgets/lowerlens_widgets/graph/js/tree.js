@@ -2,8 +2,8 @@
 import { groupRows, range } from "../../shell/js/columns.js";
 import { formatBytes, formatFlops, formatShare, formatTaken } from "../../shell/js/units.js";
 
-// The boxes that are no steps: inputs, outputs, what fusions hold, and the ops of a diff's other side. As the end of an
-// edge, one has a number past the steps'. `extras.py` makes them.
+// The boxes that are no steps: inputs, outputs, what a fusion or a closed delegate holds, and the ops of a diff's other
+// side. As the end of an edge, one has a number past the steps'. `extras.py` makes them.
 
 // The kind of the line from a step to an op that came after it on the other side. It carries no data.
 export const CAME_AFTER = 4;
@@ -12,10 +12,13 @@ export const isAbsent = (kind) => kind === "removed" || kind === "added";
 export function indexExtras(extras, count) {
   const byKind = groupRows(range(extras.step.length), (row) => extras.kind.at(row));
   const of = (...kinds) => kinds.flatMap((kind) => byKind.get(kind) ?? []);
-  const fused = groupRows(of("fused"), (row) => extras.step[row]);
+  const fused = groupRows(of("fused", "node"), (row) => extras.step[row]);
   const ties = [...extras.ties.source].map((source, at) => [source, extras.ties.target[at]]);
   const tiesOfSteps = ties.filter((tie) => Math.min(...tie) < count);
   const stepsOfEnd = groupRows(tiesOfSteps, (tie) => Math.max(...tie) - count);
+  const { routes } = extras;
+  const routesOf = groupRows(range(routes.from.length), (at) => `${routes.from[at]},${routes.to[at]}`);
+  const fusedIn = (step) => fused.get(step)?.filter((row) => extras.kind.at(row) === "fused") ?? [];
   return {
     count,
     fused,
@@ -26,12 +29,13 @@ export function indexExtras(extras, count) {
     /** The steps that an input, an output or an absent op is tied to. */
     stepsAt: (row) => stepsOfEnd.get(row)?.map((tie) => Math.min(...tie)) ?? [extras.step[row]].filter((at) => at >= 0),
     endsAt: (step) => tiesOfSteps.filter((tie) => tie.includes(step)).map((tie) => Math.max(...tie) - count),
-    /** Where an edge leaves a step: in a fusion, at its last instruction. */
-    exitOf: (step) => (fused.has(step) ? count + fused.get(step).at(-1) : step),
-    /** Where it enters one: at the parameters that it feeds, if those are known. */
-    entriesOf(step, source) {
-      const rows = fused.get(step)?.filter((row) => extras.fed_by[row] === source);
-      return rows?.length ? rows.map((row) => count + row) : [step];
+    /** An edge leaves a fusion at its last instruction, and enters at the parameters that it feeds, if those are known. */
+    boxesJoined(from, to) {
+      const own = routesOf.get(`${from},${to}`);
+      if (own) return own.map((at) => [routes.source[at], routes.target[at]]);
+      const source = fusedIn(from).length ? count + fusedIn(from).at(-1) : from;
+      const fed = fusedIn(to).filter((row) => extras.fed_by[row] === from);
+      return fed.length ? fed.map((row) => [source, count + row]) : [[source, to]];
     },
   };
 }
@@ -49,7 +53,7 @@ function drawnEdges(edges, extras, itemOf) {
   }
   edges.source.forEach((from, edge) => {
     const to = edges.target[edge];
-    for (const target of extras.entriesOf(to, from)) add(extras.exitOf(from), target, edges.kind[edge], from, to);
+    for (const [source, target] of extras.boxesJoined(from, to)) add(source, target, edges.kind[edge], from, to);
   });
   for (const [source, target] of extras.ties) add(source, target, 0);
   // Between groups, such a line would read as a flow of data.
@@ -59,7 +63,7 @@ function drawnEdges(edges, extras, itemOf) {
   return drawn;
 }
 
-export const NO_EXTRAS = indexExtras({ step: [], ties: { source: [] } }, 0);
+export const NO_EXTRAS = indexExtras({ step: [], ties: { source: [] }, routes: { from: [] } }, 0);
 
 // Steps in their groups, as the graph draws them. An item is a step, an `extra`, or a group with `children`.
 
@@ -99,7 +103,8 @@ export const ancestors = (item) => (item.parent ? [...ancestors(item.parent), it
 
 /**
  * `nesting` has the `groups` and each step's `groupOf`. Of the `edges`, each group gets those that it has a part of:
- * the ones that join two of its children, and the ones that cross its border. A fusion is a step with children.
+ * the ones that join two of its children, and the ones that cross its border. A fusion is a step with children,
+ * and so is a delegate whose nodes are no steps.
  */
 export function buildTree(
   { groups, groupOf, groupOfExtra },
@@ -164,12 +169,12 @@ export function stepsOf(item, found = []) {
 
 export const FORMATS = { time: formatTaken, bytes: formatBytes, FLOPs: formatFlops };
 
-export function createTotals({ steps, amounts, nestings }, settings) {
+export function createTotals({ steps, amounts, nestings, bytesVerb }, settings) {
   const sums = () => nestings[settings.nesting].sums;
   const isGroup = (item) => item.key >= 0;
 
   /** Of a group, `part` can also be `borrowed`, what is only drawn in it, or `whole`, its module wherever it is drawn. */
-  function amountOf(item, name, part = "own") {
+  function measured(item, name, part) {
     const value = isGroup(item) ? sums()[part][name][item.key] : part === "own" ? amounts[name][item.step] : NaN;
     const isFlops = name === "FLOPs";
     const isPartial =
@@ -188,6 +193,14 @@ export function createTotals({ steps, amounts, nestings }, settings) {
     if (name === "time" && !value && isGroup(item))
       return { text: `each ${text}`, share: 0, withShare: `each ${text}` };
     return { text, share: value / all || 0, withShare: `${text} · ${formatShare(value, all)}` };
+  }
+
+  /** On a box, an amount has no label beside it. Bytes could be those of its result or its weights, so it says which. */
+  function amountOf(item, name, part = "own") {
+    const amount = measured(item, name, part);
+    const onStep = amount.text && name === "bytes" ? `${amount.text} ${bytesVerb}` : amount.text;
+    const share = amount.withShare.slice(amount.text.length);
+    return { ...amount, onStep, onGroup: onStep + (share && `${share} of all`) };
   }
 
   /** Whether some of a module's work is drawn elsewhere, as in a closed delegate or in another loop. */

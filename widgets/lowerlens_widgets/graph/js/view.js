@@ -6,7 +6,7 @@ import { renderer } from "../../shell/js/shell.js";
 import { createList, ROW_HEIGHT } from "../../shell/js/table.js";
 import { button, labelled, menu, switcher, toggle } from "../../shell/js/toolbar.js";
 import { counted, formatBytes, formatCount, formatTaken } from "../../shell/js/units.js";
-import { changesText, describeStep, detailTitle } from "./describing.js";
+import { changesText, describeStep, describeSteps, detailTitle } from "./describing.js";
 import { createGraph } from "./graph.js";
 import { createRows } from "./rows.js";
 import { createState, DASHES, EDGE_KINDS, searcher } from "./state.js";
@@ -101,6 +101,7 @@ function stepTable(steps, state, ui) {
     format,
     bar: (row) => values[row] / most || 0,
   });
+  const touched = (bytes, row) => (steps.touchesBound[row] ? "≤ " : "") + formatBytes(bytes);
   return {
     rows: () => rowsWhere(steps.name.length, ui.isMatch ?? (() => true)),
     caption(rows) {
@@ -122,7 +123,7 @@ function stepTable(steps, state, ui) {
       { title: detailTitle(steps), value: (row) => steps.detail.at(row) },
       steps.duration.some(Number.isFinite)
         ? amount("Time", steps.duration, formatTaken, longest)
-        : { ...amount("Touches", steps.bytes, formatBytes, mostBytes), width: "90px" },
+        : amount("Touches", steps.bytes, touched, mostBytes),
     ],
   };
 }
@@ -168,27 +169,27 @@ export const render = renderer((data, ui) => {
         ),
       setting("neighbourhood", "neighbourhood"),
     ],
-    rows: [
-      kinds.length > 1 &&
-        labelled(
-          "Edges",
-          kinds.filter((kind) => kind !== "race").map((kind) => setting(kind, kind)),
-        ),
-      layouts.some(({ folded }) => !folded) && setting("fold repeats", "folded"),
-    ],
+    rows: [layouts.some(({ folded }) => !folded) && setting("fold repeats", "folded")],
   };
+  const edgeSwitches = kinds.filter((kind) => kind !== "race").map((kind) => [kind, setting(kind, kind)]);
+  const edgeTools = labelled(
+    "Edges",
+    edgeSwitches.map(([, each]) => each),
+  );
 
   function update() {
     state.retrace();
     for (const mode of MODES)
       for (const each of [pictures[mode].box, ...ownTools[mode]]) if (each) each.hidden = mode !== settings.mode;
+    for (const [kind, each] of edgeSwitches) each.hidden = settings.mode === "graph" && kind !== "reuse";
+    edgeTools.hidden = kinds.length < 2 || edgeSwitches.every(([, each]) => each.hidden);
     if (fullScreen) fullScreen.hidden = settings.mode !== "graph";
     picture().update();
   }
 
   function legend() {
     const isGraph = settings.mode === "graph";
-    const drawn = kinds.filter((kind) => (isGraph ? kind !== "reuse" : settings[kind]));
+    const drawn = kinds.filter(state.isDrawn);
     return [
       ...state.colouring.legend,
       ...(isGraph && state.colouring.name === "change" ? absentLegend : []),
@@ -201,8 +202,7 @@ export const render = renderer((data, ui) => {
 
   function describe(rows) {
     if (rows.length === 1) return describeStep(rows[0], data, state, ui);
-    const several = { title: counted(rows.length, "step"), facts: [["first", `${rows[0]} ${steps.name.at(rows[0])}`]] };
-    return picture().describeChosen?.() || several;
+    return picture().describeChosen?.() || describeSteps(rows, data, ui);
   }
 
   const save = () =>
@@ -219,6 +219,7 @@ export const render = renderer((data, ui) => {
         recolour,
       ),
       ...MODES.flatMap((mode) => ownTools[mode]),
+      edgeTools,
       choice(
         "Hops",
         "hops",

@@ -59,6 +59,14 @@ export function groupRows(rows, keyOf) {
   return groups;
 }
 
+/** The new rows that have the keys of some old ones, as in `row_keys.py`. A part that is gone gives way to its whole. */
+export function carriedRows(old, rows, next) {
+  if (!old || !next) return [];
+  const known = new Set(next.values);
+  const wanted = new Set(rows.map((row) => old.at(row)).map((key) => (known.has(key) ? key : key.split("\n")[0])));
+  return rowsWhere(next.length, (row) => wanted.has(next.at(row)));
+}
+
 // Joins on a row's place in the program, as `models/place.py` does. A node of -1 is the whole instruction.
 
 /** The places of some rows: for each method, the nodes of each instruction. */

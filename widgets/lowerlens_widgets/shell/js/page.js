@@ -1,5 +1,5 @@
 // An exported page: the same views, with a stand-in for the model that a kernel would keep.
-import { decodeScene, hasMethodOf, placesOf, rowsAt } from "./columns.js";
+import { carriedRows, decodeScene, hasMethodOf, placesOf, rowsAt } from "./columns.js";
 import { element, fill } from "./dom.js";
 
 function unpack({ spec, blob }) {
@@ -24,8 +24,10 @@ function standInModel({ scenes, chosen }) {
     on: (event, listener) => events.addEventListener(event, ({ detail }) => listener(detail)),
     workingControl: (name) => decodeScene(state._scene).controls.find((each) => each.name === name && each.isLive),
     choose(at) {
-      state.selection = [];
-      model.set("_scene", unpack(scenes[at]));
+      const scene = unpack(scenes[at]);
+      const [old, next] = [state._scene, scene].map((each) => decodeScene(each).rowKeys);
+      state.selection = carriedRows(old, state.selection.rows ?? state.selection, next);
+      model.set("_scene", scene);
     },
     send(request) {
       model.choose(request.chosen);

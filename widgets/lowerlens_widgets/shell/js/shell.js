@@ -80,7 +80,8 @@ export const renderer =
 
 /** `memory` is what a view keeps of its own settings when Python sends another scene. */
 function mount(root, { alert, ask, fetch }, model, createView, memory) {
-  const scene = decodeScene(model.get("_scene"));
+  const packed = model.get("_scene");
+  const scene = decodeScene(packed);
   const [headline, legend, details] = ["headline", "legend", "details"].map((name) => element(`div.ll-${name}`));
   const call = element("div.ll-changing");
   const panels = [];
@@ -155,6 +156,8 @@ function mount(root, { alert, ask, fetch }, model, createView, memory) {
   }
 
   function adopt() {
+    // A selection that arrives with another scene is of that scene's rows.
+    if (model.get("_scene") !== packed) return;
     const sent = model.get("selection");
     const { some, rows: all = some, items = null } = Array.isArray(sent) ? { rows: sent } : sent;
     const [rows, isPart] = [all.filter((row) => row < view.count), Boolean(some)];

@@ -13,7 +13,7 @@ from lowerlens.formats.executorch.delegates.table import backend_of
 from lowerlens.formats.executorch.dtypes import tensor_bytes
 from lowerlens.formats.executorch.pte.dataflow import ControlFlow, Dataflow, Effect, expand
 from lowerlens.formats.executorch.pte.lifetimes import step_name, value_name
-from lowerlens.formats.executorch.pte.method import Method, PteInstruction, shape_of
+from lowerlens.formats.executorch.pte.method import Method, PteInstruction, Tensor, shape_of
 from lowerlens.models.profile.model import Operation
 from lowerlens.models.schedule.model import (
     ACCESSES,
@@ -23,12 +23,37 @@ from lowerlens.models.schedule.model import (
     Schedule,
     StepGraph,
 )
-from lowerlens.models.shapes import shapes_text
+from lowerlens.models.shapes import AT_MOST
 
 Row: TypeAlias = dict[str, Any]
 
 
-def node_steps(call: Row, instruction: PteInstruction, graph: DelegateGraph) -> Iterator[Row]:
+def _tensor_text(tensor: Tensor) -> str:
+    return AT_MOST * (tensor.dynamism != "static" and bool(tensor.dims)) + format_tensor(tensor.dtype, tensor.dims)
+
+
+def _end_values(instruction: PteInstruction, graph: DelegateGraph) -> dict[int, int]:
+    """The method's value for each input and output of a blob, if the blob tells."""
+    arguments, ends = instruction.arguments, (*(graph.inputs or ()), *(graph.outputs or ()))
+    return dict(zip(ends, arguments, strict=True)) if len(ends) == len(arguments) else {}
+
+
+def _tensor_texts(flow: Dataflow, instruction: PteInstruction, graph: DelegateGraph) -> dict[int, str]:
+    """Of what the nodes make. A blob marks no shape as a bound, so one that follows from a dynamic argument is."""
+    values, texts = _end_values(instruction, graph), {}
+    dynamic = {
+        each for each in instruction.arguments if each in flow.tensors and flow.tensors[each].dynamism != "static"
+    }
+    bounded = {key for key, value in values.items() if value in dynamic}
+    for node in graph.nodes:
+        follows = not bounded.isdisjoint(node.inputs) if values else bool(dynamic)
+        bounded.update(key for key in node.outputs if follows and key not in values)
+        for key in filter(graph.tensors.__contains__, node.outputs):
+            texts[key] = AT_MOST * (key in bounded and bool(graph.tensors[key].dims)) + str(graph.tensors[key])
+    return texts
+
+
+def node_steps(call: Row, instruction: PteInstruction, graph: DelegateGraph, texts: Mapping[int, str]) -> Iterator[Row]:
     prefix = backend_of(instruction.backend or "").op_prefix
     for position, node in enumerate(graph.nodes):
         yield call | {
@@ -39,7 +64,7 @@ def node_steps(call: Row, instruction: PteInstruction, graph: DelegateGraph) -> 
             "parent": call["step"],
             "region": None,
             "kind": "delegate",
-            "detail": shapes_text(graph.results(node)) or None,
+            "detail": ", ".join(texts[key] for key in node.outputs if key in texts) or None,
             "scope": node.name,
         }
 
@@ -48,12 +73,12 @@ def node_accesses(
     call: int,
     instruction: PteInstruction,
     graph: DelegateGraph,
+    texts: Mapping[int, str],
     places_of: Callable[[int], list[Row]],
     of_call: list[Row],
 ) -> list[Row]:
     """The call's accesses, each given to the nodes that make it where the blob tells, and those between the nodes."""
-    arguments, ends = instruction.arguments, (*(graph.inputs or ()), *(graph.outputs or ()))
-    values = dict(zip(ends, arguments, strict=True)) if len(ends) == len(arguments) else {}
+    values = _end_values(instruction, graph)
     made = {key for node in graph.nodes for key in node.outputs}
     found: list[Row] = []
     for step, node in enumerate(graph.nodes, call + 1):
@@ -63,7 +88,7 @@ def node_accesses(
                     places = places_of(values[key])
                 else:
                     # What no node makes is a weight, which lies in the blob and orders nothing.
-                    places = [_inner_place(instruction, graph, key)] if key in made else []
+                    places = [_inner_place(instruction, graph, key) | {"detail": texts.get(key)}] if key in made else []
                 found += [{"step": step, "access": access} | place for place in places]
     taken = set(map(_identity, found))
     return [each for each in of_call if _identity(each) not in taken] + found
@@ -78,7 +103,6 @@ def _inner_place(instruction: PteInstruction, graph: DelegateGraph, key: int) ->
     return {
         "buffer": f"tensor {key} of instruction {instruction.instruction}",
         "size_bytes": tensor_bytes(shape.dtype, shape.dims) if shape and shape.dims is not None else None,
-        "detail": shape and str(shape),
     }
 
 
@@ -125,7 +149,7 @@ def method_schedule(
         first_access = len(accesses)
         jump, region = control.arms[position][-1] if control.arms[position] else (None, None)
         results = (flow.tensors[value] for value in effect.writes if value in flow.tensors)
-        detail = ", ".join(format_tensor(tensor.dtype, tensor.dims) for tensor in results)
+        detail = ", ".join(map(_tensor_text, results))
         if instruction.kind == "jump_false":
             detail = (
                 f"{'back' if (instruction.jump_to or 0) <= instruction.instruction else 'on'} to {instruction.jump_to}"
@@ -170,9 +194,10 @@ def method_schedule(
                 for holder in holders
             ]
         if delegates and graph:
-            steps += node_steps(steps[step], instruction, graph)
+            texts = _tensor_texts(flow, instruction, graph)
+            steps += node_steps(steps[step], instruction, graph, texts)
             places_of = partial(_places, flow, names_only=False, written=written)
-            accesses[first_access:] = node_accesses(step, instruction, graph, places_of, accesses[first_access:])
+            accesses[first_access:] = node_accesses(step, instruction, graph, texts, places_of, accesses[first_access:])
     accesses += [
         {"step": step_of[each.step], "arena": each.arena, "offset_bytes": each.offset, "size_bytes": each.size}
         | {"access": "write", "buffer": "scratch"}
@@ -191,7 +216,7 @@ def _ends(method: Method, flow: Dataflow) -> Iterator[End]:
             what = method.value_kinds[value] if 0 <= value < method.value_count else "unknown"
             # What is moved into an input is not the input.
             holders = held if kind == "input" else [holder for each in held for holder in flow.holders(each)]
-            detail = format_tensor(tensor.dtype, tensor.dims) if tensor else what.replace("_", " ")
+            detail = _tensor_text(tensor) if tensor else what.replace("_", " ")
             buffers = tuple(value_name(flow, holder) for holder in holders)
             yield End(kind, f"{kind} {position}", detail, tensor.size_bytes if tensor else None, buffers)
 
@@ -219,7 +244,7 @@ def _places(flow: Dataflow, value: int, names_only: bool, written: set[int]) -> 
         tensor = flow.tensors.get(holder)
         place: dict[str, Any] = {"buffer": value_name(flow, holder)}
         if tensor:
-            place["detail"] = format_tensor(tensor.dtype, tensor.dims)
+            place["detail"] = _tensor_text(tensor)
         if tensor and holder not in flow.moved:
             place |= {"arena": tensor.arena, "offset_bytes": tensor.offset_bytes, "size_bytes": tensor.size_bytes}
         places.append(place)

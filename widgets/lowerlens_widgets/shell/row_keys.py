@@ -1,0 +1,26 @@
+"""Names for a scene's rows that outlast a control, so that a selection does. A page uses `carriedRows`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+# Comes between the key of a row and that of a part of it, such as a delegate's call and one of its nodes.
+PART = "\n"
+
+
+def row_keys(table: pd.DataFrame) -> "pd.Series[Any]":
+    """From the columns that tell the rows apart. Rows that agree in all of them go by their order."""
+    first, *others = (table[name].astype("str").fillna("") for name in table.columns)
+    keys = first.str.cat(others, sep=" ") if others else first
+    return keys + " " + keys.groupby(keys).cumcount().astype("str")
+
+
+def carried_rows(old: "pd.Series[Any] | None", rows: Sequence[int], new: "pd.Series[Any] | None") -> list[int]:
+    """The new rows that have the keys of some old ones. A part that is gone gives way to its whole."""
+    if old is None or new is None or not rows:
+        return []
+    wanted = old.iloc[list(rows)]
+    wholes = [key.partition(PART)[0] for key in wanted[~wanted.isin(new)]]
+    return np.flatnonzero(new.isin([*wanted, *wholes])).tolist()
