@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from lowerlens.models.logged import LoggedTrace
     from lowerlens.models.memory.footprint import Ram
     from lowerlens.models.memory.model import MemoryPlan
-    from lowerlens.models.profile.model import Profile
+    from lowerlens.models.profile.model import Profile, Setting
     from lowerlens.models.schedule.model import Schedule
     from lowerlens.models.timeline.model import Timeline
 
@@ -67,6 +67,10 @@ class Capabilities:
     logged: Callable[[], LoggedTrace] | None = None
     # For a trace, the program that it was loaded with. Its views offer that one's rewrites.
     program: Artifact | None = None
+    # What a diff compares where the operations are alike: all else that is compiled into it.
+    settings: Callable[[], Iterable[Setting]] = tuple
+    # Whether a part holds its planned memory only while it runs, so that the largest is what the file needs.
+    parts_take_turns: bool = False
 
     def parts_of(self, view: View) -> Sequence[str]:
         if view == "layers" and self.phases:

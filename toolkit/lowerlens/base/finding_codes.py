@@ -160,6 +160,8 @@ SECTIONS: dict[str, dict[str, Code]] = {
     "Advice on JAX programs": {
         "saved_activations": Code(_NOTE, _NONE, "What the forward pass keeps for the backward pass fills the memory."),
         "not_donated": Code(_NOTE, _NONE, "Arguments are held twice, or copied, because they were not donated."),
+        "replicated_weight": Code(_NOTE, _NONE, "Every device holds a large weight whole, while others are split."),
+        "recompiles": Code(_WARNING, _NONE, "A function was compiled again while the profile was recorded."),
         "wide_float": Code(_NOTE, _NONE, "A model with 16-bit weights has large tensors in a wider type."),
         "cache_copied": Code(_NOTE, _NONE, "A whole cache is copied at every call, to change a small part of it."),
         "captured_constant": Code(_NOTE, _NONE, "A large array was closed over, and is compiled into the program."),

@@ -173,6 +173,12 @@ def arena_sizes(artifact: Artifact) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns).set_index("part")
 
 
+def needed_bytes(artifact: Artifact, column: str = "size_bytes") -> int:
+    """A column of `arena_sizes` over all parts, or that of the largest where they never hold their memory at once."""
+    sizes = arena_sizes(artifact)[column].tolist()
+    return int(max(sizes, default=0) if capabilities_of(artifact).parts_take_turns else sum(sizes))
+
+
 def footprints(artifact: Artifact) -> pd.DataFrame | None:
     """What all its parts together hold on the heap and on a device."""
     capabilities = capabilities_of(artifact)
@@ -207,8 +213,7 @@ def size_amounts(before: Artifact, after: Artifact) -> dict[str, tuple[float, fl
         if outside[0] is not None and outside[1] is not None:
             amounts["size"] = old + outside[0], new + outside[1]
     if all("memory" in capabilities_of(each).models for each in (before, after)):
-        old, new = (float(arena_sizes(each)["size_bytes"].sum()) for each in (before, after))
-        amounts["memory"] = old, new
+        amounts["memory"] = float(needed_bytes(before)), float(needed_bytes(after))
     needs = [each["size_bytes"] for each in map(footprints, (before, after)) if each is not None]
     if len(needs) == 2 and not any(sizes.hasnans for sizes in needs):
         amounts["footprint"] = float(needs[0].sum()), float(needs[1].sum())

@@ -1,4 +1,4 @@
-"""The rows of a diff: how two files differ in memory, collectives, bytes, operations, modules and buffers."""
+"""The rows of a diff: how two files differ in memory, bytes, operations, constants, modules and buffers."""
 
 import re
 from collections import Counter, defaultdict
@@ -20,11 +20,13 @@ from lowerlens.models.layers.folding import Folding
 from lowerlens.models.layout import CATEGORIES, Region
 from lowerlens.models.memory.buffers import ON_CHIP, OTHER_SPACES, Buffer
 from lowerlens.models.place import Place
-from lowerlens.models.profile.model import OPERATIONS
+from lowerlens.models.profile.model import OPERATIONS, changed_settings
 from lowerlens.models.profile.op_names import layer_noun
 from lowerlens.models.shapes import Shape
 
 OUTSIDE = "external data (.ptd)"
+# XLA numbers the programs of one function, as in `jit_step(4)`, and does so anew in every process.
+_NUMBERED = re.compile(r"^(.*)\(([0-9]{1,20})\)( [0-9]+)?$")
 # Under a label and a module, the size and shape of each buffer.
 _Alike: TypeAlias = dict[tuple[str, str | None], Counter[tuple[int, str]]]
 
@@ -38,6 +40,7 @@ class Difference(NamedTuple):
     change_bytes: int | None = None
     reason: str | None = None
     module: str | None = None
+    source: str | None = None
 
 
 def _size_change(old: int | None, new: int | None) -> str:
@@ -82,19 +85,24 @@ def _total(sizes: list[int | None]) -> int | None:
     return None if None in sizes else sum(filter(None, sizes))
 
 
-class _CollectiveRow(NamedTuple):
-    thunk: int
-    kind: str
-    annotation: str | None
-    asynchronous: bool
-    overlapping: tuple[int, ...]
+def _largest_parts(artifact: Artifact, sizes: pd.DataFrame) -> "pd.Series[str]":
+    """The name under which each part that counts is compared. Of a function's programs, the largest counts."""
+    if not capabilities_of(artifact).parts_take_turns:
+        return sizes.index.to_series().replace("", "all arenas")
+    parts = sizes.sort_values("size_bytes", ascending=False, kind="stable").index.to_series()
+    return parts.str.replace(_NUMBERED, r"\1", regex=True).drop_duplicates()
+
+
+def _sizes_by_name(artifact: Artifact) -> pd.DataFrame:
+    names = _largest_parts(artifact, sizes := arena_sizes(artifact))
+    return sizes.loc[names.index].set_axis(names.tolist())
 
 
 def memory_changes(sides: tuple[Artifact, Artifact]) -> Iterator[Difference]:
     """A side without a plan, such as HLO before optimization, needs an unknown amount, and not none."""
     if not all("memory" in capabilities_of(each).models for each in sides):
         return
-    old, new = (arena_sizes(each).rename({"": "all arenas"}) for each in sides)
+    old, new = map(_sizes_by_name, sides)
     yield from by_name("memory", old["size_bytes"], new["size_bytes"])
     yield from by_name("peak", old["peak_live_bytes"], new["peak_live_bytes"])
     for space in ("host", "on_chip"):
@@ -115,30 +123,6 @@ def footprint_changes(sides: tuple[Artifact, Artifact]) -> Iterator[Difference]:
     for name in unknown:
         if (name in before) != (name in after):
             yield Difference("footprint", name, "added" if name in after else "removed", reason="its size is not known")
-
-
-def collective_changes(sides: tuple[Artifact, Artifact]) -> Iterator[Difference]:
-    if not all(each.kind == "thunks" for each in sides):
-        return
-    tables = [each.frames["collectives"] for each in sides]
-    # Older releases have `start` in the kind of a collective, whether it is asynchronous or not.
-    keyed = (
-        each.assign(
-            method=None, op=each["kind"].str.replace("_start", ""), inputs=each["scope"], outputs=each["size_bytes"]
-        )
-        for each in tables
-    )
-    pairs = pair_operations(*keyed)
-    before, after = (rows_of(each, _CollectiveRow) for each in tables)
-    for one, other in pairs[(pairs >= 0).all(axis=1)].to_numpy().tolist():
-        old, new = before[one], after[other]
-        name = f"{new.annotation or new.kind} at {new.thunk}"
-        if new.asynchronous and not old.asynchronous:
-            reason = f"{counted(len(new.overlapping), 'thunk')} overlap it"
-            yield Difference("collective", name, "became asynchronous", reason=reason)
-        elif old.asynchronous and not new.asynchronous:
-            reason = f"{counted(len(old.overlapping), 'thunk')} overlapped it"
-            yield Difference("collective", name, "became synchronous", reason=reason)
 
 
 def byte_changes(sides: Sequence[Artifact], operations: Sequence[pd.DataFrame]) -> Iterator[Difference]:
@@ -194,8 +178,18 @@ def operations_of(artifact: Artifact) -> pd.DataFrame:
         return make_frame(OPERATIONS, operations() if operations else {})
 
 
+def _without_ids(operations: pd.DataFrame) -> pd.DataFrame:
+    """The programs of one function pair up in the order in which they were compiled."""
+    numbered = (found for method in operations["method"].dropna().unique() if (found := _NUMBERED.fullmatch(method)))
+    seen, names = Counter[str](), {}
+    for found in sorted(numbered, key=lambda found: int(found[2])):
+        names[found[0]] = f"{found[1]} {seen[found[1]] + 1}" if seen[found[1]] else found[1]
+        seen[found[1]] += 1
+    return operations.assign(method=operations["method"].replace(names)) if names else operations
+
+
 def op_changes(sides: Sequence[pd.DataFrame]) -> Iterator[Difference]:
-    before, after = sides
+    before, after = map(_without_ids, sides)
     pairs = paired_operations(before, after, pair_operations(before, after))
     for (old, new), reason in zip(pairs, reasons(pairs), strict=True):
         if (shown := new or old) and (reason or not (old and new)):
@@ -216,6 +210,13 @@ def op_changes(sides: Sequence[pd.DataFrame]) -> Iterator[Difference]:
         is_sure = not is_partial[after_flops < before_flops]
         change = "changed" if not is_sure else "grew" if after_flops > before_flops else "shrank"
         yield Difference("work", "FLOPs of a run", change, reason=" to ".join(texts))
+
+
+def setting_changes(sides: Sequence[Artifact]) -> Iterator[Difference]:
+    for each in changed_settings(*(capabilities_of(side).settings() for side in sides)):
+        change = "changed" if each.before and each.after else "added" if each.after else "removed"
+        reason = each.text + (f" at {each.source}" if each.source else "")
+        yield Difference("setting", each.name, change, reason=reason, source=each.source)
 
 
 def _own_weights(sides: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -270,7 +271,9 @@ def _label(buffer: Buffer) -> str:
 
 def _alike(artifact: Artifact) -> _Alike:
     found: _Alike = defaultdict(Counter)
-    for plan in memory_plans(artifact).values():
+    plans = memory_plans(artifact)
+    counting = _largest_parts(artifact, arena_sizes(artifact)).index
+    for plan in (plan for part, plan in plans.items() if (part or "") in counting):
         if plan.buffers["module"].notna().any():
             on_chip = set(plan.arenas["arena"][plan.arenas["space"] == ON_CHIP])
             for each in rows_of(plan.buffers[plan.buffers["alias_of"].isna()], Buffer):

@@ -10,12 +10,14 @@ from lowerlens.base.artifact import Artifact, joining_findings, label_of, refuse
 from lowerlens.base.errors import UsageError
 from lowerlens.base.findings import findings_frame, findings_in, with_place
 from lowerlens.base.frames import frame, frame_of, rows_of
+from lowerlens.base.private_paths import without_private_paths
 from lowerlens.base.progress import working
-from lowerlens.base.units import counted, format_bytes, signed
+from lowerlens.base.units import counted, format_bytes, listed, signed
 from lowerlens.comparisons.budgets import (
     Budget,
     budget_sentences,
     check_budget_forms,
+    needed_bytes,
     size_amounts,
     size_budgets,
     size_evidence,
@@ -25,7 +27,6 @@ from lowerlens.comparisons.diff.changes import (
     Difference,
     buffer_changes,
     byte_changes,
-    collective_changes,
     folding_of_sides,
     footprint_changes,
     layers_sentence,
@@ -34,7 +35,9 @@ from lowerlens.comparisons.diff.changes import (
     module_changes,
     op_changes,
     operations_of,
+    setting_changes,
 )
+from lowerlens.comparisons.diff.devices import added_sentence, collective_changes, sharding_changes
 from lowerlens.comparisons.gate import Evidence, Ledger, is_proven
 from lowerlens.comparisons.marks import mark_diff
 from lowerlens.comparisons.reports import ComparisonResult, Report
@@ -46,6 +49,7 @@ from lowerlens.models.schedule.model import Schedule
 
 _HEADINGS = ("Subject", "Name", "Change", "Before", "After", "Bytes", "Why")
 _MOST_ROWS_PER_SUBJECT = 12
+_ARENA_COLUMNS = {"memory": "size_bytes", "host": "host_bytes", "on_chip": "on_chip_bytes"}
 
 
 @working("Comparing the files")
@@ -103,10 +107,12 @@ class Diff(ComparisonResult):
     def changes(self) -> pd.DataFrame:
         """One row per difference.
 
-        `subject` is file, category, module, tensor, memory, peak, host, on_chip, buffer, footprint, op, work or
-        collective.
+        `subject` is file, category, module, tensor, memory, peak, host, on_chip, buffer, footprint, op, work,
+        sharding, collective or setting. The last is what else XLA compiled in, such as a constant, and is compared
+        only where the ops are alike.
         """
         sides = (self.before, self.after)
+        ops = list(op_changes(self._operations))
         rows = [
             *sorted(
                 [*byte_changes(sides, self._operations), *module_changes(self._operations)],
@@ -115,7 +121,9 @@ class Diff(ComparisonResult):
             *memory_changes(sides),
             *buffer_changes(sides),
             *footprint_changes(sides),
-            *op_changes(self._operations),
+            *ops,
+            *(() if ops else setting_changes(sides)),
+            *sharding_changes(sides),
             *collective_changes(sides),
         ]
         return frame_of(Difference, rows)
@@ -159,16 +167,29 @@ class Diff(ComparisonResult):
             "footprint": "estimated RAM",
         }
         for subject, noun in nouns.items():
-            if change := changes["change_bytes"][changes["subject"] == subject].sum():
+            if change := self._growth(subject):
                 parts.append(f"{noun} {'grows' if change > 0 else 'shrinks'} by {format_bytes(abs(change))}")
         parts[1:1] = filter(None, [layers_sentence(self._operations, self._folding)])
+        parts[:0] = filter(None, [added_sentence(changes)])
+        if resharded := changes["name"][changes["subject"] == "sharding"].tolist():
+            parts.append(f"the sharding of {listed(resharded, 2)} changed")
         for subject in ("op", "collective"):
             counts = changes["change"][changes["subject"] == subject].value_counts(sort=False)
+            counts = counts.drop("added", errors="ignore") if subject == "collective" else counts
             parts += [f"{counted(count, subject)} {change}" for change, count in counts.items()]
+        if settings := rows_of(changes[changes["subject"] == "setting"], Difference):
+            more = f", with {counted(len(settings) - 1, 'more change')} inside ops" * (len(settings) > 1)
+            parts.append(without_private_paths(f"the {settings[0].name} {settings[0].reason}{more}"))
         text = "; ".join(parts) or (
             counted(len(changes), "difference") if len(changes) else "no difference in size, memory or ops"
         )
         return text[0].upper() + text[1:]
+
+    def _growth(self, subject: str) -> int:
+        changes = self.changes["change_bytes"][self.changes["subject"] == subject]
+        if changes.empty or subject not in _ARENA_COLUMNS:
+            return int(changes.sum())
+        return needed_bytes(self.after, _ARENA_COLUMNS[subject]) - needed_bytes(self.before, _ARENA_COLUMNS[subject])
 
     def mark(self, schedule: Schedule, side: str = "candidate") -> Schedule:
         """Put what changed on a schedule, whose view then opens coloured by it.

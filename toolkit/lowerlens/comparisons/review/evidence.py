@@ -13,7 +13,7 @@ from lowerlens.comparisons.review.phases import PhaseReview
 from lowerlens.comparisons.sides import SIDES, have_same_modules, named_modules
 from lowerlens.comparisons.trace_files import own_findings
 from lowerlens.comparisons.verdicts import ByPhase, SideTimes, paired_phases
-from lowerlens.models.profile.model import Profile, long_phase
+from lowerlens.models.profile.model import COMPILING, Profile, long_phase
 
 UNRELATED = "unrelated_models"
 _ADVICE = "Record at least three traces a side, each from a process of its own, with 30 or more runs in each."
@@ -161,10 +161,15 @@ def mixed_findings(name: str, profiles: Iterable[Profile], side: SideTimes) -> I
             yield finding("mixed_side", message, profile.name, severity="error" if is_far else "warning")
 
 
+def _work(review: PhaseReview) -> list[int]:
+    """How many ops each side's model has."""
+    return [int((side.operations["op"] != COMPILING).sum()) for side in review.sides]
+
+
 def _mismatches(review: PhaseReview) -> Iterator[Finding]:
     pairs, ops = review.found.pairs, review.found.ops
     is_paired = (pairs >= 0).all(axis=1).to_numpy()
-    paired, most = int(is_paired.sum()), max(len(side.operations) for side in review.sides)
+    paired, most = int(is_paired.sum()), max(_work(review))
     old, new = (next(iter(each.values())) for each in review.profiles)
     if paired < _RELATED_SHARE * most and not _is_one_model(old, new) and not _is_extended(review, paired):
         message = (
@@ -192,7 +197,7 @@ def _mismatches(review: PhaseReview) -> Iterator[Finding]:
 
 def _is_extended(review: PhaseReview, paired: int) -> bool:
     """Nearly all of one side is in the other, and is more than chance would pair."""
-    return paired >= max(0.9 * min(len(side.operations) for side in review.sides), 3)
+    return paired >= max(0.9 * min(_work(review)), 3)
 
 
 def _is_one_model(old: Profile, new: Profile) -> bool:

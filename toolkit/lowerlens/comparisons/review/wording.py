@@ -16,6 +16,7 @@ from lowerlens.comparisons.reports import LEAST_MERGED
 from lowerlens.comparisons.sides import SIDES
 from lowerlens.comparisons.verdicts import LEAST_SHARE, OTHER, TimeChange
 from lowerlens.models.layers.folding import Folding
+from lowerlens.models.profile.model import COMPILING
 from lowerlens.models.profile.op_names import layer_noun, op_key
 
 Frames: TypeAlias = Mapping[str, pd.DataFrame]
@@ -227,7 +228,10 @@ def _times(phases: list[PhaseRow], hides_gains: bool = False) -> str:
 def _causes(lines: list[ChangeLine], is_named: bool) -> str:
     first, change = lines[0], lines[0].change
     is_many = len(first.rows) > 1
-    if change.ratio is None:
+    if first.op == COMPILING and change.ratio is None:
+        cost = format_ns(abs(change.change_ns))
+        what = f"again and again {'now takes' if change.verdict == 'added' else 'no longer takes'} {cost} a run"
+    elif change.ratio is None:
         what = f"{'were' if is_many else 'was'} {change.verdict}" + (
             f" ({signed(change.change_ns, format_ns)})" if is_many else ""
         )

@@ -25,7 +25,7 @@ from lowerlens.formats.xla.hlo.schema import DEVICES_ATTRIBUTE
 from lowerlens.formats.xla.hlo.tables import ParameterRow
 from lowerlens.formats.xla.hlo.text.assignment import name_wrapped_roots, read_assignment
 from lowerlens.formats.xla.hlo.text.reader import read_text
-from lowerlens.formats.xla.parts import by_program, part_names, unpacked
+from lowerlens.formats.xla.parts import by_program, part_names, settings_in, unpacked
 from lowerlens.models.profile.model import OPERATIONS
 from lowerlens.wire.compression import compression_of, decompress_start
 from lowerlens.wire.source import Source, open_source
@@ -250,7 +250,13 @@ class Dump(Artifact):
         models: dict[View, Callable[..., Model]] = {view: partial(self._model_of, view) for view in views}
         everything = list(self._programs)
         return Capabilities(
-            models, planned or everything, self._operations, advice={"memory": HOW_TO_GET_MEMORY}, phases=everything
+            models,
+            planned or everything,
+            self._operations,
+            advice={"memory": HOW_TO_GET_MEMORY},
+            phases=everything,
+            parts_take_turns=True,
+            settings=lambda: settings_in(hlo for _, hlo in self._readable()),
         )
 
     def _inspect(self) -> Iterator[Finding]:

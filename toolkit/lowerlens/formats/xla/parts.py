@@ -1,12 +1,14 @@
 """What a profile and a dump have in common: files in a folder, and several programs to choose between."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
+from lowerlens.base.artifact import Artifact, capabilities_of
 from lowerlens.base.errors import about_file
 from lowerlens.base.frames import Row, columns_of, stacked
+from lowerlens.models.profile.model import Setting
 from lowerlens.wire.compression import compression_of, decompress
 from lowerlens.wire.source import Source
 
@@ -20,6 +22,10 @@ def unpacked(source: Source) -> bytes:
 def by_program(row_type: type[Row], tables: Iterable[tuple[str, pd.DataFrame]]) -> pd.DataFrame:
     """One frame from that of each program."""
     return stacked({"program": "str"} | columns_of(row_type), (table.assign(program=name) for name, table in tables))
+
+
+def settings_in(programs: Iterable[Artifact]) -> Iterator[Setting]:
+    return (setting for each in programs for setting in capabilities_of(each).settings())
 
 
 def part_names(programs: Sequence[tuple[str, int | None]]) -> list[str]:

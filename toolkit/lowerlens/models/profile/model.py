@@ -1,6 +1,7 @@
 """An artifact as a list of operations, with or without times. Reviews, diffs and histories compare these."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import pandas as pd
 
 from lowerlens.base.findings import Finding
 from lowerlens.base.frames import columns_of, make_frame, stacked
+from lowerlens.base.units import listed
 from lowerlens.models.place import PLACE
 from lowerlens.models.shapes import Shape, Shapes
 
@@ -43,6 +45,47 @@ TIMED_OPERATIONS = OPERATIONS | {
 }
 # One typical run. `row` is a row of the operations.
 RUN_SPANS = {"row": "int64", "start_ns": "int64", "duration_ns": "int64", "depth": "int64"}
+
+
+# The op that stands for the time in which a function is compiled again and again.
+COMPILING = "compiling"
+
+
+class Setting(NamedTuple):
+    """Something that is compiled into a program, and that its operations do not show, such as a constant."""
+
+    name: str
+    value: str
+    source: str | None
+
+
+class SettingChange(NamedTuple):
+    name: str
+    before: list[str]
+    after: list[str]
+    source: str | None
+
+    @property
+    def text(self) -> str:
+        before, after = listed(self.before, 3), listed(self.after, 3)
+        if before and after:
+            return f"went from {before} to {after}"
+        return f"{after} was added" if after else f"{before} was removed"
+
+
+def changed_settings(before: Iterable[Setting], after: Iterable[Setting]) -> Iterator[SettingChange]:
+    """Equal ones cancel, whatever their lines. Those whose value was replaced come first."""
+    sides = list(before), list(after)
+    old, new = (Counter(each[:2] for each in side) for side in sides)
+    gone, come = old - new, new - old
+    sources = {each.name: each.source for side in sides for each in side if each[:2] in gone or each[:2] in come}
+    changes = [
+        SettingChange(
+            name, [old for own, old in gone if own == name], [new for own, new in come if own == name], source
+        )
+        for name, source in sources.items()
+    ]
+    return iter(sorted(changes, key=lambda each: not (each.before and each.after)))
 
 
 class PhaseTotal(NamedTuple):

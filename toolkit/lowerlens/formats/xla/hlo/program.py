@@ -26,6 +26,7 @@ from lowerlens.formats.xla.hlo.memory import memory_plan
 from lowerlens.formats.xla.hlo.module import HloModule
 from lowerlens.formats.xla.hlo.schedule import assigned_in_steps, fused_instructions, hlo_schedule
 from lowerlens.formats.xla.hlo.schema import HloProto, is_module
+from lowerlens.formats.xla.hlo.settings import settings_of
 from lowerlens.models.layers.model import Layers
 from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.schedule.model import Fused, Schedule, attach
@@ -146,6 +147,7 @@ class Hlo(Artifact):
         return Capabilities(
             with_layers(models, self._of_part("_layers"), knows_modules),
             operations=lambda: tables.hlo_operations(module, self._schedule, self._layers),
+            settings=lambda: settings_of(module),
             advice={
                 "memory": HOW_TO_GET_MEMORY,
                 "timeline": "Record a profile with jax.profiler.trace, and load that.",

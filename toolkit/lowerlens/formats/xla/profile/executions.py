@@ -240,6 +240,7 @@ class OpExecutions:
         keys = [(int(work["host"][row]), texts[work["device"][row]]) for row in firsts]
         ranked = sorted(range(len(keys)), key=lambda at: (keys[at][0], len(keys[at][1]), keys[at][1]))
         self.device: Ints = np.argsort(np.array(ranked, np.int64))[codes]
+        self.device_hosts = [keys[at][0] for at in ranked]
         self.devices = [
             keys[at][1] if len(space.hosts) == 1 else f"{space.hosts[keys[at][0]]} {keys[at][1]}" for at in ranked
         ]

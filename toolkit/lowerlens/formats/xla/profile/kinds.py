@@ -25,7 +25,7 @@ def _words(words: str) -> frozenset[str]:
 _PLUMBING = _words(
     "add-dependency after-all bitcast constant domain get-tuple-element opt-barrier parameter reshape tuple"
 )
-# Started asynchronously, these are a prefetch or an offload. On their own they keep the device's cores busy.
+# Started asynchronously, these are a prefetch or an offload. On their own, all but a copy are compute.
 _MOVES = _words("copy dynamic-slice dynamic-update-slice slice")
 _ARITHMETIC = _words(
     """abs acos acosh add and asin asinh atan atan2 atanh batch-norm-grad batch-norm-inference batch-norm-training
@@ -78,7 +78,7 @@ def _of_opcode(opcode: str, target: str = "") -> str:
         return _of_target(target)
     if COLLECTIVE.match(opcode):
         return COMMUNICATION
-    if _TRANSFER.match(opcode):
+    if opcode == "copy" or _TRANSFER.match(opcode):
         return TRANSFER
     return COMPUTE if opcode in _LOCAL else UNKNOWN
 
@@ -91,7 +91,9 @@ def instruction_kind(index: Index, each: Indexed) -> str:
     work = [one for one in work if one.opcode not in _PLUMBING]
     if start.opcode == "async-start" and work and all(one.opcode in _MOVES for one in work):
         return TRANSFER
-    kinds = {_of_opcode(one.opcode, text(one.stored.custom_call_target)) for one in work}
+    # A copy amid other work is a part of that.
+    others = {_of_opcode(one.opcode, text(one.stored.custom_call_target)) for one in work if one.opcode != "copy"}
+    kinds = others or ({TRANSFER} if work else set())
     if each.opcode in CALLERS and len(kinds) > 1:
         return UNKNOWN
     kind = next((kind for kind in (COMMUNICATION, UNKNOWN, COMPUTE, TRANSFER) if kind in kinds), COMPUTE)

@@ -1,15 +1,16 @@
 """The programs of a profile, joined with the HLO that the profile or the user has."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from itertools import islice
 
 from lowerlens.base.errors import FormatError, MismatchError
 from lowerlens.base.findings import Finding, finding
 from lowerlens.base.units import listed
+from lowerlens.formats.xla.fields import text
 from lowerlens.formats.xla.hlo.module import HloModule
 from lowerlens.formats.xla.hlo.program import Hlo, module_in, parse_proto
 from lowerlens.formats.xla.parts import part_names
@@ -77,26 +78,43 @@ def _unknown_ops(ops: Iterable[str], known: Iterable[str]) -> list[str]:
     return sorted(op for op in set(ops).difference(known) if not COMMAND_BUFFER.fullmatch(op))
 
 
-def _fits(ops: set[str], embedded: Embedded) -> bool:
-    module = parse_proto(embedded.proto).hlo_module
-    names = (each.name.decode(errors="backslashreplace") for body in module.computations for each in body.instructions)
-    return not _unknown_ops(ops, names)
+class _Namesakes:
+    """The modules that a host embedded under one name. Each is read at most once, however many programs ran."""
+
+    def __init__(self) -> None:
+        self.modules: list[Embedded] = []
+        self._fitting: dict[frozenset[str], list[Embedded]] = {}
+
+    @cached_property
+    def _by_id(self) -> dict[int | None, Embedded]:
+        return {each.program_id: each for each in reversed(self.modules)}
+
+    @cached_property
+    def _by_names(self) -> dict[frozenset[str], dict[Hashable, Embedded]]:
+        """By the names of their instructions, and then by the shapes of those."""
+        found = defaultdict[frozenset[str], dict[Hashable, Embedded]](dict)
+        for each in self.modules:
+            shapes = _shapes(each)
+            found[frozenset(name for name, _ in shapes)].setdefault(shapes, each)
+        return found
+
+    def match(self, program: ProfiledProgram) -> None:
+        """After a hit in the compilation cache the events have another id than the module, so the ops must decide."""
+        own = self._by_id.get(program.program_id)
+        is_sure = len(self.modules) == 1 or program.program_id
+        if own and (is_sure or not _unknown_ops(program.ops, (name for name, _ in _shapes(own)))):
+            program.embedded = own
+            return
+        if (ops := frozenset(op for op in program.ops if not COMMAND_BUFFER.fullmatch(op))) not in self._fitting:
+            fitting = (each for names, alike in self._by_names.items() if ops <= names for each in alike.values())
+            self._fitting[ops] = list(islice(fitting, 2))
+        program.is_ambiguous = len(self._fitting[ops]) > 1
+        program.embedded = self._fitting[ops][0] if len(self._fitting[ops]) == 1 else None
 
 
-def _match(program: ProfiledProgram, namesakes: list[Embedded]) -> None:
-    """After a hit in the compilation cache the events have another id than the module, so the ops must decide."""
-    by_id = [each for each in namesakes if each.program_id == program.program_id]
-    if by_id and (len(namesakes) == 1 or program.program_id or _fits(program.ops, by_id[0])):
-        program.embedded = by_id[0]
-        return
-    fitting = [each for each in namesakes if _fits(program.ops, each)]
-    program.is_ambiguous = len({_shapes(parse_proto(each.proto).hlo_module) for each in fitting}) > 1
-    program.embedded = fitting[0] if fitting and not program.is_ambiguous else None
-
-
-def _shapes(module: Any) -> tuple[tuple[bytes, bytes], ...]:
-    bodies = module.computations
-    return tuple(sorted((each.name, each.shape.SerializeToString()) for body in bodies for each in body.instructions))
+def _shapes(embedded: Embedded) -> frozenset[tuple[str, bytes]]:
+    every = (each for body in parse_proto(embedded.proto).hlo_module.computations for each in body.instructions)
+    return frozenset((text(each.name), each.shape.SerializeToString()) for each in every)
 
 
 def join_programs(
@@ -108,11 +126,14 @@ def join_programs(
     """
     joined: dict[tuple[str, int], ProfiledProgram] = {}
     seen, same, findings, used = Counter[tuple[int, str]](), [], [], set[tuple[str, int | None]]()
+    namesakes = defaultdict[tuple[int, str], _Namesakes](_Namesakes)
+    for each in embedded:
+        namesakes[each.host, each.name].modules.append(each)
     for host, own in ran:
         program = joined.setdefault((own.name, seen[host, own.name]), own)
         seen[host, own.name] += 1
         try:
-            _match(own, [each for each in embedded if (each.host, each.name) == (host, own.name)])
+            namesakes[host, own.name].match(own)
             if own.embedded:
                 used.add((own.name, own.embedded.program_id))
                 parse_proto(own.embedded.proto)

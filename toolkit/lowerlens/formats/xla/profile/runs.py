@@ -23,9 +23,9 @@ RUNS = {
     "duration_ns": "int64",
     "launches": "int64",
 }
-_TIMES = ("compute_ns", "collective_ns", "exposed_ns", "transfer_ns", "unknown_ns", "idle_ns")
+_TIMES = ("compute_ns", "collective_ns", "exposed_ns", "transfer_ns", "unknown_ns", "idle_ns", "compile_ns")
 ACTIVITY = {"run": "int64", "device": "str"} | dict.fromkeys(_TIMES, "int64") | {"idle_before_ns": "Int64"}
-_CALL = re.compile(r"PjitFunction\((?:jit\()?(.*)\)", re.DOTALL)
+CALL = re.compile(r"PjitFunction\((?:jit\()?(.*)\)", re.DOTALL)
 
 
 class Runs(NamedTuple):
@@ -47,13 +47,13 @@ def _steps(space: Space) -> pd.DataFrame:
     return steps.assign(key=steps.groupby([steps["code"], steps["step_num"], repeat], sort=False).ngroup())
 
 
-def _plain_name(function: str) -> str:
+def plain_name(function: str) -> str:
     return re.sub(r"[\W_]", "", function)
 
 
 def _calls(space: Space) -> dict[tuple[int, str], Ints]:
     """For each host and jitted function, when Python called it. One call can have an event inside another."""
-    names = [_plain_name(match[1]) if (match := _CALL.fullmatch(each)) else None for each in space.texts]
+    names = [plain_name(match[1]) if (match := CALL.fullmatch(each)) else None for each in space.texts]
     rows = np.flatnonzero(np.array([*map(bool, names), False])[space.name])
     keys = zip(space.host_of(rows).tolist(), space.name[rows].tolist(), strict=True)
     by_function = defaultdict[tuple[int, str], list[int]](list)
@@ -66,7 +66,7 @@ def _calls(space: Space) -> dict[tuple[int, str], Ints]:
 def _asked(space: Space, done: OpExecutions) -> Ints:
     """No id leads from Python's call to its launch. Where a function has as many of each, they pair up in order."""
     launches, calls = done.launches, _calls(space)
-    names = [_plain_name(each.name.removeprefix("jit_")) for each in done.programs]
+    names = [plain_name(each.name.removeprefix("jit_")) for each in done.programs]
     keyed = launches.assign(name=[names[at] for at in launches["program"]])
     asked = launches["asked_ns"].to_numpy().copy()
     for keys in (["host", "name"], ["host", "name", "device"]):
@@ -112,10 +112,11 @@ def find_runs(space: Space, done: OpExecutions) -> Runs:
     )
 
 
-def activity_frame(done: OpExecutions, runs: Runs) -> pd.DataFrame:
+def activity_frame(done: OpExecutions, runs: Runs, compiling: pd.DataFrame) -> pd.DataFrame:
     """Ops that run side by side count once. A device is idle when it has no op, of this run or of any other.
 
-    What is unknown may be compute, so a collective or a transfer beside it is not known to be exposed.
+    What is unknown may be compute, so a collective or a transfer beside it is not known to be exposed. `compiling`
+    has the `host`, `start_ns` and `end_ns` of each compile.
     """
     is_compute, is_collective = done.is_kind(COMPUTE) & ~done.is_beside, done.is_kind(COMMUNICATION)
     maybe_compute = is_compute | (done.is_kind(UNKNOWN) & ~done.is_beside)
@@ -137,13 +138,17 @@ def activity_frame(done: OpExecutions, runs: Runs) -> pd.DataFrame:
     table = pd.DataFrame({"run": runs.of_execution[rows[firsts]], "device": done.device[rows[firsts]]} | times)
     table = table.sort_values(["run", "device"], ignore_index=True)
     begins, lengths = (runs.table[name].to_numpy()[table["run"]] for name in ("start_ns", "duration_ns"))
-    idle, before = np.zeros((2, len(table)), np.int64)
+    idle, before, stalled = np.zeros((3, len(table)), np.int64)
     for device in table["device"].unique():
         own, work = (table["device"] == device).to_numpy(), is_busy & (done.device == device)
         ops, ends = (done.start_ns[work], done.end_ns[work]), (begins + lengths)[own]
         earlier = np.minimum(np.append(begins[own][0], np.maximum.accumulate(ends)[:-1]), begins[own])
         idle[own] = lengths[own] - covered(*ops, begins[own], ends)
         before[own] = begins[own] - earlier - covered(*ops, earlier, begins[own])
+        if len(waits := compiling[compiling["host"] == done.device_hosts[device]]):
+            both = np.append(ops[0], waits["start_ns"]), np.append(ops[1], waits["end_ns"])
+            stalled[own] = covered(*both, begins[own], ends) - (lengths[own] - idle[own])
+    table = table.assign(compile_ns=stalled)
     names = [done.devices[each] for each in table["device"]]
     return make_frame(
         ACTIVITY, table.assign(device=names, idle_ns=idle, idle_before_ns=masked(before, table["device"].duplicated()))

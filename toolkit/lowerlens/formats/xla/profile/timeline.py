@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import union_categoricals
 
 from lowerlens.base.frames import make_frame, masked
 from lowerlens.base.units import counted, format_ns, format_share
@@ -12,14 +13,18 @@ from lowerlens.formats.xla.profile.executions import OpExecutions, is_device, is
 from lowerlens.formats.xla.profile.intervals import free_lanes, holding, nested
 from lowerlens.formats.xla.profile.kinds import CONTAINER
 from lowerlens.formats.xla.profile.ops import stem_of
+from lowerlens.formats.xla.profile.recompiles import Compiles
 from lowerlens.formats.xla.profile.runs import Runs
 from lowerlens.formats.xla.profile.tables import coded
 from lowerlens.formats.xla.profile.xspace import Space
 from lowerlens.models.timeline.model import COUNTERS, RUNS, Timeline, comparable_runs
+from lowerlens.models.timeline.span_table import SPANS
 from lowerlens.wire.buffer import Ints
 
 UNPLACED = "Some of the devices' work could not be placed"
 _OUTSIDE = "(outside the runs)"
+# From this share of a recording on, compiling comes first in its headline.
+_LEADING_SHARE = 0.1
 
 
 def _device_tracks(space: Space, done: OpExecutions) -> tuple[Ints, list[str]]:
@@ -81,6 +86,39 @@ def _spans(space: Space, done: OpExecutions, runs: Runs) -> dict[str, Any]:
     }
 
 
+def _compile_spans(space: Space, compiles: Compiles, runs: pd.DataFrame) -> pd.DataFrame:
+    """On a track of their own. Their time is in the spans of the thread that compiled, so they have none to add."""
+    times, rows = compiles.times, compiles.rows
+    start, end, begins = times["start_ns"].to_numpy(), times["end_ns"].to_numpy(), runs["start_ns"].to_numpy()
+    run = holding(begins, begins + runs["duration_ns"].to_numpy(), start, end)
+    names = [f"compiling {each.function}" if each.function else "compiling" for each in rows]
+    columns = {
+        "run": np.where(run < 0, len(runs), run),
+        "track": [f"compiling on {each.host}" if len(space.hosts) > 1 else "compiling" for each in rows],
+        "name": names,
+        "label": names,
+        "start_ns": start,
+        "duration_ns": end - start,
+        "depth": nested(times["host"].to_numpy(), start, end)[0],
+        "self_ns": 0,
+        "source": [each.source for each in rows],
+        "detail": [each.reason for each in rows],
+    }
+    return make_frame(SPANS, columns)
+
+
+def _with_rows(spans: dict[str, Any], more: pd.DataFrame) -> dict[str, Any]:
+    """Text stays categorical, which `concat` would undo."""
+    joined: dict[str, Any] = {}
+    for name, values in spans.items():
+        added = more[name].array if name in more else masked(np.zeros(len(more)), np.zeros(len(more)))
+        if isinstance(values, pd.Categorical):
+            joined[name] = union_categoricals([values, added], sort_categories=True)
+        else:
+            joined[name] = pd.concat([pd.Series(values), pd.Series(added)]).array
+    return joined
+
+
 def _counters(space: Space, runs: pd.DataFrame) -> pd.DataFrame:
     rows = np.intersect1d(space.rows_with("bytes_allocated"), space.rows_with("allocator_name"))
     rows = rows[np.argsort(space.start_ns[rows], kind="stable")]
@@ -100,8 +138,12 @@ def activity_text(activity: pd.DataFrame, runs: pd.DataFrame) -> str | None:
     own = activity.merge(runs[["run", "duration_ns"]], on="run")
     if not (whole := own["duration_ns"].sum()):
         return None
+    own = own.assign(idle_ns=own["idle_ns"] - own["compile_ns"])
     busy = {"compute_ns": "compute", "exposed_ns": "collectives that nothing overlaps", "transfer_ns": "transfers"}
-    parts, bounds = {"unknown_ns": "in ops of unknown kind", "idle_ns": "idle"}, []
+    parts, bounds = (
+        {"unknown_ns": "in ops of unknown kind", "compile_ns": "waiting for compiling", "idle_ns": "idle"},
+        [],
+    )
     if own["unknown_ns"].sum():
         least = {noun: 100 * int(own[key].sum()) // int(whole) for key, noun in busy.items()}
         bounds = [f"at least {share}% {noun}" for noun, share in least.items() if share or noun == "compute"]
@@ -112,19 +154,32 @@ def activity_text(activity: pd.DataFrame, runs: pd.DataFrame) -> str | None:
 
 
 def profile_timeline(
-    name: str, space: Space, done: OpExecutions, runs: Runs, activity: pd.DataFrame, is_whole: bool
+    name: str, space: Space, done: OpExecutions, runs: Runs, activity: pd.DataFrame, compiles: Compiles, is_whole: bool
 ) -> Timeline:
     spans, counters, table = _spans(space, done, runs), _counters(space, runs.table), runs.table
+    if compiles.every:
+        spans = _with_rows(spans, _compile_spans(space, compiles, table))
+        # As in any profile, the first run of a name is cold too.
+        table = table.assign(cold=table["run"].isin([each.run for each in compiles.rows]) | ~table["name"].duplicated())
     # Where steps are marked, they are what the user measures.
     rows = make_frame(RUNS, table.assign(measured=table["step_num"].notna() | (not table["step_num"].count())))
     if len(table) in spans["run"] or len(table) in counters["run"].to_numpy():
         outside = make_frame(RUNS, {"run": [len(table)], "name": _OUTSIDE, "measured": False})
         rows = pd.concat([rows, outside], ignore_index=True)
     frames = pd.DataFrame(spans, copy=False), rows, counters
-    if (warm := comparable_runs(Timeline(name, *frames))).empty:
-        return Timeline(name, *frames, "No device ran anything in this profile" if is_whole else UNPLACED)
+    headline = _runs_sentence(comparable_runs(Timeline(name, *frames)), activity, is_whole)
+    if compiling := compiles.sentence():
+        is_large = compiles.total_ns(range(len(compiles.every))) >= _LEADING_SHARE * compiles.recorded_ns
+        headline = f"{compiling}. {headline}" if is_large else f"{headline}. {compiling}"
+    return Timeline(name, *frames, headline)
+
+
+def _runs_sentence(warm: pd.DataFrame, activity: pd.DataFrame, is_whole: bool) -> str:
+    if warm.empty:
+        return "No device ran anything in this profile" if is_whole else UNPLACED
+    noun = "run" if warm["cold"].fillna(False).any() else "warm run"
     median = ("" if is_whole else "at least ") + format_ns(warm["duration_ns"].median())
     headline = f"A run of {warm['name'].iloc[0]} takes {median}"
-    headline += f" (median of {counted(len(warm), 'warm run')})" if len(warm) > 1 else ""
+    headline += f" (median of {counted(len(warm), noun)})" if len(warm) > 1 else ""
     shares = activity_text(activity, warm) if is_whole else UNPLACED.lower()
-    return Timeline(name, *frames, f"{headline}: {shares}" if shares else headline)
+    return f"{headline}: {shares}" if shares else headline

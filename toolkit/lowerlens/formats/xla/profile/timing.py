@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lowerlens.base.errors import UsageError
-from lowerlens.base.findings import Finding
+from lowerlens.base.findings import Finding, finding
 from lowerlens.base.frames import frame_of, make_frame, masked, stacked
 from lowerlens.formats.xla.hlo.scopes import SEPARATOR
 from lowerlens.formats.xla.hlo.tables import shapes_of
@@ -18,8 +18,9 @@ from lowerlens.formats.xla.profile.intervals import free_lanes
 from lowerlens.formats.xla.profile.kinds import CONTAINER
 from lowerlens.formats.xla.profile.ops import ProfiledOp, stem_of
 from lowerlens.formats.xla.profile.programs import COMMAND_BUFFER, ProfiledProgram
+from lowerlens.formats.xla.profile.recompiles import Compiles
 from lowerlens.models.layers.model import OPERATIONS, Layers, finding_rows
-from lowerlens.models.profile.model import RUN_SPANS, TIMED_OPERATIONS, Profile
+from lowerlens.models.profile.model import COMPILING, RUN_SPANS, TIMED_OPERATIONS, Profile
 from lowerlens.models.profile.statistics import Floats, log_spread, steady_times
 from lowerlens.models.schedule.model import (
     Schedule,
@@ -35,22 +36,34 @@ class Typical(NamedTuple):
     # The rows of `launches` that count.
     launches: Ints
     durations_ns: Floats
+    # For each op of the profile, the one that it counts as.
+    counts_as: Ints
 
     @property
     def launch_ns(self) -> float | None:
         return float(np.median(self.durations_ns)) if len(self.durations_ns) else None
 
 
-def typical_launch(done: OpExecutions, program: ProfiledProgram) -> Typical:
-    """An op's time is the median over launches of its sum in each, for one device. Each host's first is left out."""
-    number, launches = done.programs.index(program), done.launches
-    own = launches[launches["program"] == number]
+def typical_launch(done: OpExecutions, *programs: ProfiledProgram) -> Typical:
+    """An op's time is the median over launches of its sum in each, for one device. Each host's first is left out.
+
+    Several programs count as one, with the ops of the first: their launches are pooled, and so are ops of one name.
+    """
+    parts, launches = {each.part: at for at, each in enumerate(programs)}, done.launches
+    own = launches[launches["program"].isin([at for at, each in enumerate(done.programs) if each.part in parts])]
     warm = own[own["host"].duplicated()] if own["host"].duplicated().any() else own
-    op_indices = np.array([at for at, each in enumerate(done.ops) if each.program == program.part], np.int64)
+    members = sorted((parts[each.program], at) for at, each in enumerate(done.ops) if each.program in parts)
+    counts_as, by_name = np.arange(len(done.ops)), dict[str, int]()
+    for _, at in members:
+        counts_as[at] = by_name.setdefault(done.ops[at].name, at)
+    op_indices = np.array(sorted(by_name.values()), np.int64)
     rows = np.flatnonzero(np.isin(done.launch, warm.index) & ~done.is_beside)
-    cells = np.searchsorted(op_indices, done.op[rows]) * len(warm) + np.searchsorted(warm.index, done.launch[rows])
+    cells = np.searchsorted(op_indices, counts_as[done.op[rows]]) * len(warm) + np.searchsorted(
+        warm.index, done.launch[rows]
+    )
     sums = np.bincount(cells, (done.end_ns - done.start_ns)[rows], len(op_indices) * len(warm))
     ops = frame_of(ProfiledOp, (done.ops[at] for at in op_indices)).assign(op_index=op_indices, time_ns=np.nan)
+    ops["instruction"] = ops["instruction"].where(ops["program"] == programs[0].part)
     if len(warm):
         sums, is_hidden = sums.reshape(len(op_indices), -1), np.zeros(len(ops), bool)
         for at in np.flatnonzero(np.isin(op_indices, list(done.gpu_contents_ns))):
@@ -66,7 +79,9 @@ def typical_launch(done: OpExecutions, program: ProfiledProgram) -> Typical:
         for name in ("time_ns", "steady_ns", "least_ns"):
             ops[name] = np.select([is_hidden, is_rare], [np.nan, times.mean(axis=0)], ops[name])
     durations = (warm["end_ns"] - warm["start_ns"]).to_numpy(float)
-    return Typical(ops.sort_values(["instruction", "name"], ignore_index=True), warm.index.to_numpy(), durations)
+    return Typical(
+        ops.sort_values(["instruction", "name"], ignore_index=True), warm.index.to_numpy(), durations, counts_as
+    )
 
 
 def timed_schedule(schedule: Schedule, typical: Typical) -> Schedule:
@@ -110,10 +125,48 @@ def _methods(programs: list[ProfiledProgram]) -> Iterator[str]:
         yield each.name if seen[each.name] == 1 else f"{each.name} {seen[each.name]}"
 
 
-def _calls(done: OpExecutions, number: int) -> float:
-    """How often each of its devices ran a program."""
-    devices = len(np.unique(done.device[done.program == number]))
-    return float(done.launches["devices"][done.launches["program"] == number].sum()) / devices
+def _calls(done: OpExecutions, numbers: list[int]) -> float:
+    """How often each of their devices ran one of these programs."""
+    devices = len(np.unique(done.device[np.isin(done.program, numbers)]))
+    return float(done.launches["devices"][done.launches["program"].isin(numbers)].sum()) / devices
+
+
+def _functions(done: OpExecutions, compiles: Compiles) -> list[list[int]]:
+    """The programs that were launched. One that was compiled again is no further work: it takes another's place."""
+    launches = done.launches["program"].value_counts().sort_index()
+    again = {compiles.every[at].program for rows in compiles.again.values() for at in rows}
+    groups, latest = list[list[int]](), dict[str, list[int]]()
+    for number in launches.index.tolist():
+        program = done.programs[number]
+        own = latest.get(program.name, [])
+        if not own or not (program in again or again.issuperset(done.programs[at] for at in own)):
+            groups.append(own := [])
+        own.append(number)
+        latest[program.name] = own
+    # Of those that ran as often, the latest is the most usual: a static count can begin with a 0 that is folded away.
+    return [sorted(own, key=lambda at: (launches[at], at), reverse=True) for own in groups]
+
+
+def _compiling(compiles: Compiles, runs: float) -> pd.DataFrame:
+    """An op for each function that keeps being compiled. A single recompile is part of warming up."""
+    lasting = {function: rows for function, rows in compiles.recompiled.items() if len(rows) > 1}
+    times = [compiles.total_ns(rows) / runs for rows in lasting.values()]
+    programs = [compiles.every[rows[0]].program for rows in lasting.values()]
+    columns = {
+        "method": [each.name if each else f"jit_{name}" for each, name in zip(programs, lasting, strict=True)],
+        "op": COMPILING,
+        "event": [f"{COMPILING} {function}" for function in lasting],
+        "delegated": False,
+        "tick_ns": 1,
+    }
+    return make_frame(TIMED_OPERATIONS, columns | dict.fromkeys(("median_ns", "steady_ns", "least_ns"), times))
+
+
+def _recompiles(compiles: Compiles) -> Iterator[Finding]:
+    """Without figures of time, so that what the processes of a side have in common is said once."""
+    for function, rows in compiles.recompiled.items():
+        counts = "That time counts in a run's." if len(rows) > 1 else "It happens once, so that time is left out."
+        yield finding("recompiles", f"{function} is compiled again ({compiles.causes(function)}). {counts}")
 
 
 def _operations(program: ProfiledProgram, method: str, typical: Typical, calls_per_run: float) -> pd.DataFrame:
@@ -145,7 +198,7 @@ def _spans(done: OpExecutions, typicals: list[Typical], op_indices: pd.Index) ->
         rows = np.flatnonzero((done.launch == launch) & done.counts & (done.device == done.launches["device"][launch]))
         start, end = done.start_ns[rows], done.end_ns[rows]
         yield {
-            "row": op_indices.get_indexer(pd.Index(done.op[rows])),
+            "row": op_indices.get_indexer(pd.Index(typical.counts_as[done.op[rows]])),
             "start_ns": origin + start - done.launches["start_ns"][launch],
             "duration_ns": end - start,
             "depth": free_lanes(start, end),
@@ -153,31 +206,31 @@ def _spans(done: OpExecutions, typicals: list[Typical], op_indices: pd.Index) ->
         origin += lengths[launch]
 
 
-def process_profile(name: str, done: OpExecutions, steps: int, findings: list[Finding]) -> Profile:
+def process_profile(name: str, done: OpExecutions, steps: int, compiles: Compiles, findings: list[Finding]) -> Profile:
     """A run is a step or, where none is marked, a launch of the program that takes longest.
 
-    Its time is that of its launches. What the host does between them is far noisier, and is left out.
+    Its time is that of its launches, and of compiling again and again. What else the host does between them is far
+    noisier, and is left out.
     """
-    launched = set(done.launches["program"])
-    numbers = [at for at in range(len(done.programs)) if at in launched]
-    if not numbers:
+    if not (groups := _functions(done, compiles)):
         raise UsageError("holds no launch of a program, so there is nothing to review. See its findings.")
-    programs = [done.programs[at] for at in numbers]
-    typicals, calls = [typical_launch(done, each) for each in programs], np.array([_calls(done, at) for at in numbers])
+    programs, calls = [done.programs[own[0]] for own in groups], np.array([_calls(done, own) for own in groups])
+    typicals = [typical_launch(done, *(done.programs[at] for at in own)) for own in groups]
     times = calls * [each.launch_ns or 0 for each in typicals]
     runs = steps or calls[times.argmax()]
     operations = pd.concat(map(_operations, programs, _methods(programs), typicals, calls / runs), ignore_index=True)
     spans = make_frame(RUN_SPANS, stacked(RUN_SPANS, _spans(done, typicals, pd.Index(operations["op_index"]))))
+    compiling = _compiling(compiles, runs)
     return Profile(
         name,
-        make_frame(TIMED_OPERATIONS, operations),
-        times.sum() / runs,
+        stacked(TIMED_OPERATIONS, [operations, compiling]),
+        times.sum() / runs + compiling["median_ns"].sum(),
         max(round(runs) - 1, 1),
         spans,
-        findings,
+        [*findings, *_recompiles(compiles)],
         # With its HLO, a launch is known to be whole.
         program=name if all(each.artifact for each in programs) else None,
         spread=log_spread(typicals[times.argmax()].durations_ns),
-        least_ns=(calls * [each.durations_ns.min() for each in typicals]).sum() / runs,
+        least_ns=(calls * [each.durations_ns.min() for each in typicals]).sum() / runs + compiling["least_ns"].sum(),
         separator=SEPARATOR,
     )

@@ -10,18 +10,19 @@ from lowerlens.base.arguments import as_integer
 from lowerlens.base.artifact import Artifact, Capabilities, View, capabilities_of, choose, label_of, load_findings
 from lowerlens.base.errors import UsageError, about_file
 from lowerlens.base.findings import Finding, by_severity, finding
-from lowerlens.base.frames import columns_of, event_frame, frame, stacked
+from lowerlens.base.frames import columns_of, event_frame, frame, frame_of, stacked
 from lowerlens.base.gc_pause import collector_paused
 from lowerlens.base.model import Model
 from lowerlens.base.units import counted, format_ns, listed
 from lowerlens.formats.xla.hlo.copies import Copy
 from lowerlens.formats.xla.hlo.program import Hlo, hlo_advice
 from lowerlens.formats.xla.hlo.tables import ParameterRow
-from lowerlens.formats.xla.parts import by_program
+from lowerlens.formats.xla.parts import by_program, settings_in
 from lowerlens.formats.xla.profile import tables
 from lowerlens.formats.xla.profile.executions import OpExecutions
 from lowerlens.formats.xla.profile.gaps import gap_findings
 from lowerlens.formats.xla.profile.programs import ProfiledProgram, program_findings
+from lowerlens.formats.xla.profile.recompiles import CompileRow, Compiles
 from lowerlens.formats.xla.profile.runs import Runs, activity_frame, find_runs
 from lowerlens.formats.xla.profile.timeline import UNPLACED, activity_text, profile_timeline
 from lowerlens.formats.xla.profile.timing import process_profile, timed_layers, timed_schedule, typical_launch
@@ -85,8 +86,18 @@ class Trace(Artifact):
         """One row per run and device that worked in it. `exposed_ns` is in collectives that no compute overlaps.
 
         `unknown_ns` is in ops that nothing classes. Where there is any, the other kinds have at least their times.
+        `compile_ns` is the part of `idle_ns` in which its host compiles.
         """
-        return activity_frame(self._done, self._runs)
+        return activity_frame(self._done, self._runs, self._compiles.times)
+
+    @frame
+    def compiles(self) -> pd.DataFrame:
+        """One row per compilation, in order. `duration_ns` includes tracing and lowering.
+
+        `cause` is `shape` if the argument in `changed` has a new shape or type, and `other` if an earlier program had
+        these shapes. It is missing for a function's first program, and where the profile lacks the HLO.
+        """
+        return frame_of(CompileRow, self._compiles.rows)
 
     @frame
     def programs(self) -> pd.DataFrame:
@@ -177,7 +188,15 @@ class Trace(Artifact):
             facts["spent in"] = shares if self._is_whole else f"unknown: {UNPLACED.lower()}"
             if len(gaps := self.activity["idle_before_ns"].dropna()):
                 facts["between runs"] = f"a device is idle for {format_ns(float(gaps.median()))} (median)"
+        if compiles := self._compiles.every:
+            total = self._compiles.total_ns(range(len(compiles)))
+            facts["compiling"] = f"{format_ns(total)} in {counted(len(compiles), 'compile')}"
         return facts
+
+    @cached_property
+    def _compiles(self) -> Compiles:
+        with collector_paused():
+            return Compiles(self._space, self._done, self._runs)
 
     @cached_property
     def _runs(self) -> Runs:
@@ -209,7 +228,9 @@ class Trace(Artifact):
     @cached_property
     def _timeline(self) -> Timeline:
         with collector_paused():
-            return profile_timeline(label_of(self), self._space, self._done, self._runs, self.activity, self._is_whole)
+            return profile_timeline(
+                label_of(self), self._space, self._done, self._runs, self.activity, self._compiles, self._is_whole
+            )
 
     def _choose(self, part: str | None, noun: str = "program") -> ProfiledProgram:
         return self._programs[choose(self._programs, part, next(iter(self._programs), ""), noun)]
@@ -242,7 +263,7 @@ class Trace(Artifact):
 
     def _profile(self) -> Profile:
         doubts = [each for each in by_severity([*load_findings(self), *self._problems()]) if each.severity != "note"]
-        return process_profile(self.name, self._done, int(self.runs["step_num"].count()), doubts)
+        return process_profile(self.name, self._done, int(self.runs["step_num"].count()), self._compiles, doubts)
 
     def _capabilities(self) -> Capabilities:
         known, running = self._with_hlo, self._running
@@ -254,7 +275,14 @@ class Trace(Artifact):
         views: tuple[View, ...] = ("layers", "schedule", "memory")
         advice = dict.fromkeys(views, _NO_HLO if running else _NO_OPS)
         return Capabilities(
-            models, planned or list(known), self._operations, self._profile, advice=advice, phases=running
+            models,
+            planned or list(known),
+            self._operations,
+            self._profile,
+            advice=advice,
+            phases=running,
+            parts_take_turns=True,
+            settings=lambda: settings_in(known.values()),
         )
 
     def _problems(self) -> Iterator[Finding]:
@@ -266,6 +294,7 @@ class Trace(Artifact):
 
     def _inspect(self) -> Iterator[Finding]:
         yield from self._problems()
+        yield from self._compiles.findings()
         for part, artifact in self._with_hlo.items():
             advice = hlo_advice(artifact) if isinstance(artifact, Hlo) else executable_advice(artifact)
             yield from (each._replace(place=part) for each in advice)

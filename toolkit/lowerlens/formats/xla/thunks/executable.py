@@ -25,6 +25,7 @@ from lowerlens.formats.xla.hlo.layers import SMALLEST_CONSTANT, Held, step_layer
 from lowerlens.formats.xla.hlo.memory import memory_plan
 from lowerlens.formats.xla.hlo.schedule import fused_instructions
 from lowerlens.formats.xla.hlo.scopes import module_of
+from lowerlens.formats.xla.hlo.settings import settings_of
 from lowerlens.formats.xla.hlo.tables import ParameterRow, parameter_rows
 from lowerlens.formats.xla.thunks import checks, tables
 from lowerlens.formats.xla.thunks.contents import ExecutableContents
@@ -195,7 +196,11 @@ class Executable(Artifact):
 
     def _capabilities(self) -> Capabilities:
         models: dict[View, Callable[..., Model]] = {"schedule": self._schedule_of, "memory": self._memory}
-        return Capabilities(with_layers(models, self._layers_of, self._knows_modules), operations=self._operations)
+        return Capabilities(
+            with_layers(models, self._layers_of, self._knows_modules),
+            operations=self._operations,
+            settings=lambda: settings_of(self._contents.hlo),
+        )
 
     def _layers_of(self, module: str | None) -> Layers:
         self._schedule_of(module)
