@@ -15,6 +15,7 @@ from playwright.sync_api import sync_playwright
 
 CHROMIUM = os.environ.get("LOWERLENS_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
 
+_EXTENSION = Path(__file__).parents[2] / "widgets/labextension"
 _QUIET = [
     "--no-browser",
     "--LabApp.news_url=None",
@@ -83,7 +84,7 @@ def watched_page(browser, width=1300, height=1300, **options):
 
 
 @contextmanager
-def lab_server(folder, *files):
+def lab_server(folder, *files, command=("lab",), cwd=None):
     """Run `lowerlens lab` with private Jupyter folders, and give the address that it would open."""
     folder, token = Path(folder), secrets.token_hex(8)
     private = {f"JUPYTER_{name}_DIR": str(folder / name) for name in ("CONFIG", "DATA", "RUNTIME")} | {
@@ -93,10 +94,13 @@ def lab_server(folder, *files):
         path = folder / "CONFIG/lab/user-settings/@jupyterlab" / f"{plugin}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(settings))
-    command = [sys.executable, "-m", "lowerlens", "lab", *files, "--ip", "127.0.0.1", "--port", "0", *_QUIET]
+    # An editable install has a copy of the extension, which may be stale.
+    shutil.copytree(_EXTENSION, folder / "PATH/labextensions/lowerlens")
+    private["JUPYTER_PATH"] = str(folder / "PATH")
+    command = [sys.executable, "-P", "-m", "lowerlens", *command, *files, "--ip", "127.0.0.1", "--port", "0", *_QUIET]
     with (folder / "server.log").open("w") as log:
         server = subprocess.Popen(
-            command, cwd=folder, env=os.environ | private | {"JUPYTER_TOKEN": token}, stdout=log, stderr=log
+            command, cwd=cwd or folder, env=os.environ | private | {"JUPYTER_TOKEN": token}, stdout=log, stderr=log
         )
     try:
         for _ in range(600):

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
     from lowerlens.base.artifact import Artifact
 
+# How `lowerlens FILE...` tells its kernel the files. An address can hold a secret, so no page is told them.
+GIVEN_FILES = "LOWERLENS_GIVEN_FILES"
+
 
 class Widget(Protocol):
     """What every view adds to an ipywidget, for type checkers and editors."""

@@ -6,6 +6,8 @@ It exits 0 on success, 1 on a regression or an exceeded budget, 2 on input that 
 import atexit
 import gc
 import io
+import os
+import re
 import signal
 import traceback
 import warnings
@@ -41,6 +43,13 @@ class _Commands(click.Group):
         with _failures_reported(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             return super().invoke(ctx)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """What looks like a file is one to open. Any other word is a command, perhaps misspelt."""
+        is_file = args[0] not in self.commands and (re.search(r"[./\\]", args[0]) or os.path.exists(args[0]))  # noqa: PTH110
+        return super().resolve_command(ctx, ["open", *args] if is_file else args)
 
     def add_command(self, cmd: click.Command, name: str | None = None) -> None:
         cmd.params += limit_options()
@@ -91,13 +100,17 @@ def _show_warning(message: Warning | str, category: type[Warning], *_place: Any,
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__)
 def main() -> None:
-    """Open the files that ML compilers and runtimes leave behind."""
+    """Open the files that ML compilers and runtimes leave behind.
+
+    `lowerlens FILE...` shows their views in the browser.
+    """
     # The process is about to end, so a last collection over all of pandas would be time lost.
     atexit.register(gc.freeze)
 
 
 for _command in (
     lab_command.lab,
+    lab_command.open_files,
     file_commands.info,
     file_commands.table,
     file_commands.report,

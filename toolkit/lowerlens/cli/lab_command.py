@@ -1,18 +1,23 @@
-"""The command that opens JupyterLab."""
+"""The commands that open JupyterLab: on the notebooks, or on the views of some files."""
 
 import hashlib
+import json
 import os
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
 import click
 
 from lowerlens.base.arguments import as_path
+from lowerlens.base.artifact import label_of
+from lowerlens.base.bridge import GIVEN_FILES
 from lowerlens.base.bundled_files import bundled_folder
 from lowerlens.base.errors import FileError
+from lowerlens.base.units import listed, printable
 from lowerlens.formats.loader import load_together
 from lowerlens.wire.atomic_file import all_or_none, save_bytes
 
@@ -52,8 +57,19 @@ def explorer_notebook(folder: Path, files: tuple[str, ...]) -> Path:
     return target
 
 
-@click.command(context_settings={"ignore_unknown_options": True})
-@click.argument("arguments", metavar="[FILE]... [--JUPYTER-OPTION=VALUE]...", nargs=-1, type=click.UNPROCESSED)
+def _with_server_options(command: Callable[..., None]) -> click.Command:
+    for decorate in (
+        click.option("--ip", help="The address to serve on."),
+        click.option("--port", type=int, help="The port to serve on."),
+        click.argument("arguments", metavar="[FILE]... [--JUPYTER-OPTION=VALUE]...", nargs=-1, type=click.UNPROCESSED),
+    ):
+        command = decorate(command)
+    return click.command(command.__name__.removesuffix("_files"), context_settings={"ignore_unknown_options": True})(
+        command
+    )
+
+
+@_with_server_options
 @click.option(
     "--folder",
     metavar="FOLDER",
@@ -61,28 +77,48 @@ def explorer_notebook(folder: Path, files: tuple[str, ...]) -> Path:
     show_default=True,
     help="Where your copies of the notebooks live.",
 )
-@click.option("--port", type=int, help="The port to serve on.")
-@click.option("--ip", help="The address to serve on.")
 def lab(arguments: tuple[str, ...], folder: str, port: int | None, ip: str | None) -> None:
     """Open JupyterLab on the tour, or on an explorer for each FILE. Other options, such as --no-browser, go to it."""
-    files = tuple(each for each in arguments if not each.startswith("-"))
+    files = _files_among(arguments)
     load_together(files)  # A bad file is reported here, not in the browser.
     root = Path(os.path.realpath(as_path(folder)))
     copy_notebooks(root)
     opened = explorer_notebook(root, files).name if files else _TOUR
-    command = [
-        sys.executable,
-        "-m",
-        "jupyterlab",
-        f"--ServerApp.root_dir={root}",
-        f"--LabApp.default_url=/lab/tree/{opened}",
-    ]
+    _serve(root, [f"--LabApp.default_url=/lab/tree/{opened}"], arguments, port, ip, {})
+
+
+@_with_server_options
+def open_files(arguments: tuple[str, ...], port: int | None, ip: str | None) -> None:
+    """Open the browser on the views of each FILE, and write nothing. `lowerlens FILE...` does the same."""
+    if not (files := _files_among(arguments)):
+        raise click.UsageError("Give a file to open.")
+    page = {"page_config_data": {"lowerlensTitle": printable(listed(map(label_of, load_together(files)), 2))}}
+    # A workspace of its own leaves the user's tabs as they are.
+    settings = ["--LabApp.default_url=/lab/workspaces/lowerlens?reset", f"--ServerApp.tornado_settings={page!a}"]
+    # Python would otherwise import modules from the folder of the files.
+    _serve(Path.cwd(), settings, arguments, port, ip, {GIVEN_FILES: json.dumps(files), "PYTHONSAFEPATH": "1"})
+
+
+def _files_among(arguments: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(each for each in arguments if not each.startswith("-"))
+
+
+def _serve(
+    root: Path,
+    settings: list[str],
+    arguments: tuple[str, ...],
+    port: int | None,
+    ip: str | None,
+    environment: dict[str, str],
+) -> NoReturn:
+    command = [sys.executable, "-P", "-m", "jupyterlab", f"--ServerApp.root_dir={root}", *settings]
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         command.append("--allow-root")
     command += [f"--{name}={value}" for name, value in (("port", port), ("ip", ip)) if value is not None]
+    command += [each for each in arguments if each.startswith("-")]
     # The kernel is started as `python`, which has to be this environment's even if it was never activated.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    _become([*command, *(each for each in arguments if each.startswith("-"))], os.environ | {"PATH": path})
+    _become(command, os.environ | environment | {"PATH": path})
 
 
 def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
