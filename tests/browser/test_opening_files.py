@@ -16,7 +16,7 @@ SLOW = {"timeout": 90_000}
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +104,7 @@ def test_a_double_click_opens_live_views_and_never_reads_or_writes_the_file(serv
 def test_jupyterlab_works_when_the_extension_fails_to_load(browser, served):
     _, url, _, _ = served
     page = browser.new_page()
-    page.route("**/lowerlens/static/panel.js", lambda route: route.abort())
+    page.route("**/lowerlens/static/panel.js*", lambda route: route.abort())
     page.goto(url)
     expect(page.locator(".jp-DirListing-item", has_text="bert.pte")).to_be_visible(**SLOW)
     expect(page.locator(".jp-Launcher")).to_be_visible(**SLOW)

@@ -1,12 +1,11 @@
 // Makes a double click in the file browser open a file's views, and shows those that `lowerlens FILE` was given.
-import { stopStrayKernels, viewsPanel } from "./panel.js";
 
 const NAME = "lowerlens";
 const ENDINGS = [".pte", ".bpte", ".ptd", ".etdp", ".etdump", ".etrecord", ".xplane.pb", ".hlo.pb", ".mxr"];
 // JupyterLab makes a checkpoint of whatever it opens, and Ctrl+S saves even a document that is read-only.
 const WRITERS = ["save", "saveAs", "createCheckpoint", "restoreCheckpoint"];
 
-export async function makePlugin(library) {
+export async function makePlugin(library, { stopStrayKernels, viewsPanel }) {
   const names = ["application", "apputils", "coreutils", "docregistry", "rendermime"];
   const [
     { ILayoutRestorer },
@@ -32,6 +31,8 @@ export async function makePlugin(library) {
     class Opener extends documents.ABCWidgetFactory {
       createNewWidget(context) {
         for (const writer of WRITERS) context[writer] = async () => undefined;
+        // The server makes a folder for the checkpoints even to list them.
+        context.listCheckpoints = async () => [];
         const path = context.localPath;
         // The dot keeps a name that starts with a tilde from being taken for a home folder.
         const content = panel(PathExt.dirname(path), [`./${PathExt.basename(path)}`]);

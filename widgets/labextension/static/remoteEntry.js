@@ -16,7 +16,12 @@
       shared = scope;
     },
     async get() {
-      const plugin = await (await import("./plugin.js")).makePlugin(library);
+      // A browser keeps an extension's files for a year. So this one gets a new name in package.json when it changes,
+      // and the others are fetched anew.
+      const [{ makePlugin }, panel] = await Promise.all(
+        ["plugin", "panel"].map((name) => import(`./${name}.js?at=${Date.now()}`)),
+      );
+      const plugin = await makePlugin(library, panel);
       return () => ({ __esModule: true, default: plugin });
     },
   };
