@@ -114,6 +114,18 @@ def test_collect_labels_builds_by_folder(tmp_path):
     assert set(ll.History(tmp_path).ops["build"]) == {"baseline", "candidate"}
 
 
+def test_a_file_in_place_of_a_command_is_opened_and_a_misspelt_command_is_not(tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setattr("lowerlens.cli.lab_command._become", lambda *arguments: started.append(arguments))
+    assert cli(ll.sample("tagger.pte"), "--no-browser").exit_code == 0
+    [(command, environment)] = started
+    assert command[-1] == "--no-browser"
+    assert json.loads(environment["LOWERLENS_GIVEN_FILES"]) == [str(ll.sample("tagger.pte"))]
+    assert "no such file" in cli(tmp_path / "missing.pte").output
+    assert "No such command" in cli("reveiw").output
+    assert len(started) == 1
+
+
 def test_lab_never_overwrites_a_notebook(tmp_path):
     copy_notebooks(tmp_path)
     edited = [tmp_path / "tour.ipynb", explorer_notebook(tmp_path, ("model.pte",))]

@@ -59,9 +59,10 @@ export async function makePlugin(library, { stopStrayKernels, viewsPanel }) {
     stopStrayKernels(app.serviceManager);
 
     const title = PageConfig.getOption("lowerlensTitle");
-    if (title) {
+    if (title && PageConfig.getOption("workspace") === NAME) {
       app.restored.then(() => {
         const tab = new MainAreaWidget({ content: panel("", []) });
+        tab.toolbar.hide();
         Object.assign(tab.title, { label: title, closable: true });
         app.shell.add(tab, "main");
         app.shell.collapseLeft?.();
