@@ -127,6 +127,19 @@ def heavy_weights(path, scale):
     assemble(draft).save(path, overwrite=True, progress=False)
 
 
+@kept
+def published_weights(path, scale):
+    """The 135M-parameter language model, with 1.9 GB more of named weights: 480 that differ, in four sizes."""
+    draft, noise = PteDraft(ll.load(large("llm_135m.pte"))), MemorySource(np.random.default_rng(0).bytes(2**23), "")
+    sizes = [1_000_000, 2_000_000, 5_000_000, 8_000_000] * 120 * scale
+    weights = [
+        {"key": f"weight {at}".encode(), "segment": Segment.of(Extent(noise, 64 * at, size))}
+        for at, size in enumerate(sizes)
+    ]
+    draft.tree["named_data"], draft.edited = [*draft.tree["named_data"], *weights], True
+    assemble(draft).save(path, overwrite=True, progress=False)
+
+
 def later_copies(data, count):
     """Copies of a trace, each of which begins after the one before has ended."""
     root = Tables.root(Buffer(Extent(MemorySource(data, ""), 0, len(data))), ROOT, at=4)

@@ -25,6 +25,7 @@ from netron_view import NETRON, netron_page  # noqa: E402
 
 import lowerlens as ll  # noqa: E402
 from corpus import CORPUS  # noqa: E402
+from serving import serving  # noqa: E402
 
 PEER = os.environ["LOWERLENS_PEER_PYTHON"]
 ENVIRONMENT = os.environ | {"PATH": f"{Path(PEER).parent}{os.pathsep}{os.environ['PATH']}"}
@@ -226,6 +227,20 @@ def accuracy(folder, scale):
     yield at_most("… memory added", own["added_mb"], "MB", 300)
 
 
+def addresses(folder, scale):
+    if scale > 1:
+        return
+    with serving() as server:
+        program = ll.load(server.serve("model.pte", path := inputs.published_weights(folder)))
+        _ = program.layers().modules, program.layout().regions, program.footprint()
+        what = f"Layers, layout and footprint of a {path.stat().st_size / 1e9:.2f} GB program by its address"
+        yield at_most(what, server.sent_bytes / 1e6, "MB", 5)
+        yield at_most("… requests", len(server.requests), "requests", 99)
+        _ = program.findings, dict(program.show().views)
+        yield at_most("… with its findings and every view", server.sent_bytes / 1e6, "MB", 5)
+        yield at_most("… requests", len(server.requests), "requests", 99)
+
+
 def views(folder, scale):
     if scale > 1:
         return
@@ -316,6 +331,7 @@ GROUPS = {
         builds,
         layers,
         accuracy,
+        addresses,
         views,
         graph,
         unscaled,

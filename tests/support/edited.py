@@ -5,7 +5,8 @@ import copy
 import lowerlens as ll
 from common import ROOT
 from lowerlens.formats.executorch.pte.program import contents_of
-from lowerlens.formats.executorch.rewrites.draft import PteDraft, assemble
+from lowerlens.formats.executorch.rewrites.draft import PteDraft, Segment, assemble
+from lowerlens.wire.source import Extent, MemorySource
 
 
 def small(name):
@@ -61,3 +62,12 @@ def with_blank_twin(program):
     draft.tree["methods"].append(twin)
     draft.edited = True
     return ll.load(bytes_of(assemble(draft)))
+
+
+def with_named_weights(name, weights, key="weight {}"):
+    """A sample with more named data, each piece of which is bytes or an extent."""
+    draft = PteDraft(ll.load(ll.sample(name), alone=True))
+    extents = (Extent(MemorySource(each, ""), 0, len(each)) if isinstance(each, bytes) else each for each in weights)
+    added = [{"key": key.format(at).encode(), "segment": Segment.of(each)} for at, each in enumerate(extents)]
+    draft.tree["named_data"], draft.edited = [*draft.tree.get("named_data", ()), *added], True
+    return assemble(draft)

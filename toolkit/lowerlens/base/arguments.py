@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping, Set
 from numbers import Integral, Real
 from pathlib import Path
 from types import UnionType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lowerlens.base.addresses import is_address, shown_name, was_address
 from lowerlens.base.errors import ArgumentTypeError, UsageError
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -72,8 +73,16 @@ def as_array(value: Any, name: str) -> NDArray[Any]:
     return np.asarray(value)
 
 
+def is_local_path(given: object) -> TypeGuard[PathLike]:
+    """A string with a line break is a file's text, and one such as `https://…` is an address."""
+    return isinstance(given, os.PathLike) or (isinstance(given, str) and "\n" not in given and not is_address(given))
+
+
 def as_path(value: PathLike, name: str = "path") -> Path:
     check_type(value, name, str | os.PathLike, "a path")
     if "\0" in str(value):
         raise UsageError(f"{name} must be a path, and a path holds no null character.")
+    if was_address(text := os.fsdecode(value)):
+        advice = "" if isinstance(value, str) else " Where an address is taken, give it as a string, and not as a Path."
+        raise UsageError(f"{name} must be a path on this machine, and {shown_name(text)} is an address.{advice}")
     return Path(os.path.expanduser(value))  # noqa: PTH111 (Path.expanduser raises on an unknown user)

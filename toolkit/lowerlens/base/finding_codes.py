@@ -80,6 +80,7 @@ SECTIONS: dict[str, dict[str, Code]] = {
         "external_data_missing": Code(_WARNING, _NONE, "Some weights are in a .ptd file that was not given."),
         "external_data_mismatch": Code(_ERROR, _ALL, "A .ptd file has fewer bytes under a key than the program needs."),
         "duplicate_data": Code(_NOTE_OR_WARNING, _NONE, "The same bytes are stored twice.", "pte.deduplicate"),
+        "copies_unknown": Code(_NOTE, _NONE, "Blocks of a file on a server were not fetched to look for copies."),
         "costly_padding": Code(
             _NOTE_OR_WARNING, _NONE, "Much of the file is padding between segments.", "pte.extract_delegate_segments"
         ),

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import click
 
 import lowerlens
+from lowerlens.base.addresses import is_address, shown_name
 from lowerlens.base.artifact import refuse_cut_off
 from lowerlens.base.errors import UsageError
 from lowerlens.cli import options, running
@@ -88,7 +89,7 @@ def diff(
     before: str, after: str, size_budget: str | None, memory_budget: str | None, footprint_budget: str | None, **to: Any
 ) -> None:
     """Compare two files of one kind. Exits 1 if a budget is exceeded, and 2 if one cannot be checked."""
-    sides = [options.open_file(path) if path == "-" else Path(path) for path in (before, after)]
+    sides = [options.source_of(path) for path in (before, after)]
     result = lowerlens.diff(
         *sides, budgets=_budgets(size=size_budget, memory=memory_budget, footprint=footprint_budget)
     )
@@ -224,13 +225,16 @@ def accuracy(
 
 
 def _named_builds(words: tuple[str, ...]) -> dict[str, list[str]] | list[str]:
-    """A file can have an equals sign in its own name."""
-    parts = [("", "", word) if os.path.lexists(word) or "=" not in word else word.partition("=") for word in words]
+    """A file can have an equals sign in its own name, and an address in its query."""
+    parts = [
+        word.partition("=") if "=" in word and not (os.path.lexists(word) or is_address(word)) else ("", "", word)
+        for word in words
+    ]
     if not any(equals for _, equals, _ in parts):
         return list(words)
     builds: dict[str, list[str]] = {}
     for name, equals, path in parts:
-        builds.setdefault(name if equals else Path(path).stem or path, []).append(path)
+        builds.setdefault(name if equals else Path(shown_name(path)).stem or path, []).append(path)
     return builds
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import click
 import pandas as pd
 
+from lowerlens.base.addresses import shown_name
 from lowerlens.base.artifact import (
     BY_PART,
     Artifact,
@@ -41,7 +42,7 @@ def info(files: tuple[str, ...], as_json: bool, **companions: Any) -> None:
         try:
             artifact = options.open_file(path, **companions)
             facts = {
-                "file": path,
+                "file": shown_name(path),
                 "kind": artifact.kind,
                 "summary": artifact.summary(),
                 "frames": list(artifact.frames),

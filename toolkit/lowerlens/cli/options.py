@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from lowerlens.base.addresses import is_address
 from lowerlens.base.errors import FileError
 from lowerlens.base.format import Option
 from lowerlens.formats.loader import load
@@ -77,10 +78,10 @@ def _set_limit(name: str, context: click.Context, _option: click.Parameter, text
 
 
 def source_of(path: str) -> Any:
-    """A dash is standard input."""
+    """A dash is standard input, and an address stays the string that it is."""
     if path == "-" and sys.stdin is None:
         raise FileError("Standard input is closed.")
-    return sys.stdin.buffer if path == "-" else Path(path)
+    return sys.stdin.buffer if path == "-" else path if is_address(path) else Path(path)
 
 
 def open_file(path: str, **options: Any) -> Any:

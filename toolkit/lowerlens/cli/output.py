@@ -14,6 +14,7 @@ from typing import Literal, TextIO
 
 import click
 
+from lowerlens.base.addresses import without_secrets
 from lowerlens.base.cards import aligned
 from lowerlens.base.errors import FileError
 from lowerlens.base.units import printable
@@ -63,7 +64,8 @@ def say_document(text: str, form: Literal["json", "markdown"]) -> None:
 
 
 def _harmless(text: str) -> str:
-    return without_commands(printable(text))
+    """click repeats a wrong argument in its message, and that may be a signed address."""
+    return without_commands(printable(without_secrets(text)))
 
 
 def write(data: str | bytes, err: bool = False) -> None:

@@ -1,7 +1,6 @@
 """The commands for ExecuTorch programs: optimize, rewrite and record."""
 
 import shlex
-from pathlib import Path
 from typing import Any
 
 import click
@@ -44,7 +43,7 @@ def optimize(
     """
     from lowerlens import pte
 
-    program = options.open_file(file) if file == "-" else Path(file)
+    program = options.source_of(file)
     result = pte.optimize(program, not inexact, passes=passes or None, skip=skip, **runner)
     say(result.headline)
     for name, changes in result.changes.groupby("pass_name", sort=False):

@@ -22,10 +22,6 @@ _batches = click.option(
 )
 
 
-def _program(file: str) -> Any:
-    return options.open_file(file) if file == "-" else Path(file)
-
-
 def _say_result(result: Any) -> None:
     say(result.headline.replace("; the findings say why", ""))
     for message in result.findings.loc[result.findings["code"] == "scheme_refused", "message"]:
@@ -93,7 +89,7 @@ def quantize(
     """
     from lowerlens import pte
 
-    result = pte.quantize(_program(file), _scheme(scheme, scheme_file, layers), keep, search=not no_search)
+    result = pte.quantize(options.source_of(file), _scheme(scheme, scheme_file, layers), keep, search=not no_search)
     _say_result(result)
     if result.after is result.before:
         complain("Nothing was written.")
@@ -145,7 +141,7 @@ def tune(
     runner: dict[str, Any] = {"python": python, "command": command}
     with running.runner_output():
         result = pte.tune(
-            _program(file), running.given(inputs), min_sqnr, schemes=schemes or SCHEMES, **settings, **runner
+            options.source_of(file), running.given(inputs), min_sqnr, schemes=schemes or SCHEMES, **settings, **runner
         )
     _say_result(result)
     running.verify(result, True, inputs, runner)

@@ -5,8 +5,9 @@ from collections.abc import Hashable, Iterable, Set
 from pathlib import PurePath
 from typing import Any
 
-from lowerlens.base.arguments import as_path
-from lowerlens.base.artifact import Artifact, is_rewritten
+from lowerlens.base.addresses import is_address
+from lowerlens.base.arguments import as_path, is_local_path
+from lowerlens.base.artifact import Artifact, is_rewritten, origin_of
 from lowerlens.base.findings import finding
 from lowerlens.base.units import listed
 from lowerlens.comparisons.gate import Evidence, Ledger
@@ -20,6 +21,9 @@ def file_identity(artifact: Artifact) -> Hashable:
     """The same for one file under any name or link. Content from memory is only ever itself."""
     if is_rewritten(artifact):
         return id(artifact)
+    # An address with a query has no origin. Its name leaves the query out, and so may be another file's too.
+    if is_address(artifact.name) and origin_of(artifact):
+        return artifact.name
     try:
         found = os.stat(artifact.name)  # noqa: PTH116 - a label need not be a valid path
     except (OSError, ValueError):
@@ -30,7 +34,7 @@ def file_identity(artifact: Artifact) -> Hashable:
 def check_recordings(ledger: Ledger, side: str, given: Iterable[Any]) -> list[str] | None:
     """A folder that `record` wrote must hold what it wrote. Gives the methods that were recorded, if any were."""
     methods: list[str] = []
-    folders = (as_path(each) for each in given if isinstance(each, str | os.PathLike))
+    folders = (as_path(each) for each in given if is_local_path(each))
     for folder in (each for each in folders if os.path.isfile(each / MANIFEST)):  # noqa: PTH113 - it never raises
         manifest, held = read_manifest(folder), {path.name: path for path in folder.iterdir() if path.is_file()}
         # A file that has been compressed since is checked as any other is: when it is read.

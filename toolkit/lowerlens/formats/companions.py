@@ -5,6 +5,7 @@ together come before those that lie in the file's folder.
 """
 
 import os
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
@@ -12,10 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lowerlens.base.addresses import is_on_hub
 from lowerlens.base.artifact import Artifact, label_of, load_findings
 from lowerlens.base.candidates import Candidate, Candidates, opened_later
 from lowerlens.base.errors import LowerlensError, UsageError
-from lowerlens.base.findings import Finding
+from lowerlens.base.findings import NOT_JOINED, Finding, finding
 from lowerlens.base.format import Format, Option
 from lowerlens.base.units import encodable
 from lowerlens.wire.compression import unpacked
@@ -46,6 +48,8 @@ class Neighbours:
     def __init__(self, read: Callable[[Source, "Neighbours"], Artifact], looks_beside: bool = True) -> None:
         self._read, self._looks_beside = read, looks_beside
         self._listings: dict[Path, list[str]] = {}
+        # The files that were listed on the hub. Only these are ever fetched unasked.
+        self._addresses: dict[Path, str] = {}
         self._by_stem: dict[tuple[Path, tuple[str, ...]], dict[str, Path]] = {}
         self._beside: dict[Path, Candidate] = {}
         self._handed: dict[str, list[tuple[str, Artifact]]] = defaultdict(list)
@@ -67,9 +71,10 @@ class Neighbours:
         wanted = [each for each in found.options if each.kinds and each.name not in given]
         if not wanted:
             return read(**given), {}
+        unlisted = self._list_on_hub(name) if is_file and self._looks_beside and is_on_hub(name) else []
         offers = {each: offer for each in wanted if (offer := self._offer(each, name, is_file)).ranks}
         options = {**given, **{each.name: offer for each, offer in offers.items() if each.joining.is_deferred}}
-        artifact, findings, handed = None, list[Finding](), dict[str, Any]()
+        artifact, findings, handed = None, unlisted, dict[str, Any]()
         try:
             for option, offer in ((each, offer) for each, offer in offers.items() if each.name not in options):
                 if option.joining.is_needed and not option.joining.is_needed(artifact := artifact or read(**options)):
@@ -91,13 +96,26 @@ class Neighbours:
         load_findings(artifact)[:0] = findings
         return artifact, handed
 
+    def _list_on_hub(self, address: str) -> list[Finding]:
+        """From here on the folder is known by its Path, as a local one is."""
+        from lowerlens.wire.remote.hub import files_beside
+
+        if (folder := Path(address).parent) not in self._listings:
+            self._listings[folder] = []
+            try:
+                self._listings[folder] = names = sorted(files_beside(address))
+            except LowerlensError as error:
+                return [finding(NOT_JOINED, f"No companions were looked for, since its folder was not listed: {error}")]
+            self._addresses |= {folder / name: f"{posixpath.dirname(address)}/{name}" for name in names}
+        return []
+
     def _offer(self, option: Option, name: str, is_file: bool) -> Candidates:
         handed = list(self._handed_ranks(option, Path(name)))
-        known = {each.name for rank in handed for each in rank}
+        known = {Path(each.name) for rank in handed for each in rank}
         paths = self._ranks_beside(option, Path(name)) if is_file and self._looks_beside else ()
         ranks = [
             *([Candidate(label_of(each), False, opened_later(partial(_same, each))) for each in own] for own in handed),
-            *([self._candidate(path, option) for path in own if str(path) not in known] for own in paths),
+            *([self._candidate(path, option) for path in own if path not in known] for own in paths),
         ]
         return Candidates(encodable(Path(name).name), option.name, list(filter(None, ranks)), option.joining.refused_as)
 
@@ -149,7 +167,7 @@ class Neighbours:
             read: Callable[[], Artifact]
             try:
                 # Opened now, so that a file which is replaced before it is needed is not taken for the old one.
-                source = open_source(path, option.name)
+                source = open_source(self._addresses.get(path, path), option.name)
                 # What waits to be read must not keep alive all else that was opened here.
                 neighbours = Neighbours(self._read) if option.joining.is_deferred else self
                 read = partial(_of_kind, option, self._read, source, neighbours)

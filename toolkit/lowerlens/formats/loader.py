@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from lowerlens.base.arguments import as_path, check_type
+from lowerlens.base.addresses import is_address, is_on_hub, shown_name
+from lowerlens.base.arguments import as_path, check_type, is_local_path
 from lowerlens.base.artifact import Artifact, load_findings, with_origin
 from lowerlens.base.candidates import Candidates
 from lowerlens.base.errors import ArgumentTypeError, UsageError, about_file
@@ -40,13 +41,14 @@ def load(source: Any, *, args: Any = None, alone: bool = False, **options: Any) 
     """Open a file, and tell its format by its content.
 
     A path is joined with the program, the record and the data files that lie beside it and fit it. Its `findings` say
-    which were joined, and which were not.
+    which were joined, and which were not. The same holds for a file on the Hugging Face hub. Of a file at an address,
+    only the parts that are needed are fetched.
 
     Args:
-        source: A path, bytes, a binary file or a string with the text itself; an `ExecutorchProgramManager`, an
-            `ETRecord` or an `Inspector`; a jitted function, its `Lowered`, `Compiled` or `Exported`, or XLA's
-            out-of-memory exception; or a `Rewrite`, which stands for its result. The path of a JAX profile or of XLA's
-            dumps may be a folder.
+        source: A path, an address that starts with `https://`, `http://` or `hf://`, bytes, a binary file or a string
+            with the text itself; an `ExecutorchProgramManager`, an `ETRecord` or an `Inspector`; a jitted function, its
+            `Lowered`, `Compiled` or `Exported`, or XLA's out-of-memory exception; or a `Rewrite`, which stands for its
+            result. The path of a JAX profile or of XLA's dumps may be a folder.
         args: The arguments of a jitted function or an `Exported`, as a tuple. It is compiled for them and not run, so
             they may be shapes alone.
         alone: Join nothing but the companions that are given here.
@@ -67,7 +69,7 @@ def load(source: Any, *, args: Any = None, alone: bool = False, **options: Any) 
     check_type(alone, "alone", bool, "True or False")
     if (loaded := _loaded(source)) and (misplaced := [f"{name}=" for name in _set(options)]):
         raise UsageError(f"{loaded.name}: is loaded already. Give {listed(misplaced)} where its file is loaded.")
-    with working("Loading", str(source) if _is_path(source) else ""):
+    with working("Loading", shown_name(str(source)) if is_local_path(source) or is_address(source) else ""):
         [source] = with_args([source], args)
         return cast("Loaded", Opener(alone).open(source, "source", **options))
 
@@ -95,7 +97,7 @@ class _Unread(NamedTuple):
     given: Any
     name: str
     content: Content | tuple[Format, Path]
-    # Only a file has others beside it.
+    # Only a file on this machine or on the hub has others beside it.
     is_file: bool = False
     live: Live | None = None
 
@@ -158,10 +160,6 @@ def _loaded(given: object) -> Artifact | None:
     return given if isinstance(given, Artifact) else None
 
 
-def _is_path(given: object) -> bool:
-    return isinstance(given, str | os.PathLike) and "\n" not in str(given)
-
-
 def _is_set(option: Option, value: object) -> bool:
     return value is not None and not (isinstance(value, int | float) and value == option.default)
 
@@ -190,13 +188,14 @@ def _unread(given: Any, argument: str) -> _Unread:
     for each in FORMATS:
         if each.serialize and (live := each.serialize(given)):
             return _Unread(given, live.source.name, _content(live.source), live=live)
-    if _is_path(given):
+    if is_local_path(given):
         path = as_path(given, argument)
         # Unlike Path.is_dir, this does not raise for a name that is too long or cannot be searched.
         if os.path.isdir(path) and (found := format_of_folder(path)):  # noqa: PTH112
             return _Unread(given, str(path), (found, path))
     source = open_source(given, argument)
-    return _Unread(given, source.name, _content(source), isinstance(source, FileSource))
+    is_file = is_on_hub(given) or (is_local_path(given) and isinstance(source, FileSource))
+    return _Unread(given, source.name, _content(source), is_file)
 
 
 def _content(source: Source) -> Content:
@@ -210,7 +209,7 @@ def _content(source: Source) -> Content:
 
 
 def _read_companion(source: Source, neighbours: Neighbours) -> Artifact:
-    path = Path(source.name)
+    path = source.name if is_address(source.name) else Path(source.name)
     artifact, used = _read(_Unread(path, source.name, _content(source), True), {}, {}, neighbours)
     return with_origin(artifact, load_call(path, used))
 

@@ -67,6 +67,10 @@ class ByteLayout(Model):
 
     @property
     def headline(self) -> str:
+        uncompared = uncompared_text(self._regions)
+        return f"{self._shares()}. {uncompared}, so some may be copies" if uncompared else self._shares()
+
+    def _shares(self) -> str:
         regions = self.regions
         total = int(regions["size_bytes"].sum())
         whole = f"of this {format_bytes(total)} file"
@@ -87,6 +91,13 @@ class ByteLayout(Model):
     def _main_figures(self) -> Table:
         sizes = self.regions.groupby("category")["size_bytes"].agg(regions="size", size_bytes="sum")
         return table_of(sizes.sort_values("size_bytes", ascending=False).reset_index())
+
+
+def uncompared_text(regions: pd.DataFrame) -> str | None:
+    """The start of a sentence, where regions of a file on a server were not searched for copies."""
+    if "is_uncompared" not in regions or not len(sizes := regions["size_bytes"][regions["is_uncompared"]]):
+        return None
+    return f"{counted(len(sizes), 'block')} ({format_bytes(int(sizes.sum()))}) were not compared with each other"
 
 
 def source_of(layout: ByteLayout) -> Source:

@@ -9,19 +9,25 @@ from lowerlens.base.frames import rows_of
 from lowerlens.base.units import format_tensor, listed
 from lowerlens.models.layout import CATEGORIES, ByteLayout, Region, matched_regions, source_of
 from lowerlens.models.rewrite import Rewrite
+from lowerlens.wire.duplicates import are_costly
+from lowerlens.wire.source import Extent, prefetch
 from lowerlens_widgets.shell.palette import by_category
 from lowerlens_widgets.shell.scene import Scene, legend_data
 
 _PREVIEW_BYTES = 32
 # Each preview is a read of the file, so only the largest regions of a huge one get theirs.
 _MOST_PREVIEWS = 20_000
+# From a server, each is a request.
+_MOST_FETCHED_PREVIEWS = 8
 
 
 def _previews(layout: ByteLayout) -> "pd.Series[Any]":
-    largest = layout.regions.nlargest(_MOST_PREVIEWS, "size_bytes").sort_index()
+    source = source_of(layout)
+    most = _MOST_FETCHED_PREVIEWS if are_costly([Extent(source, 0, source.size)]) else _MOST_PREVIEWS
+    largest = layout.regions.nlargest(most, "size_bytes").sort_index()
     places = zip(largest["offset_bytes"].tolist(), largest["size_bytes"].tolist(), strict=True)
-    texts = [source_of(layout).read(offset, min(size, _PREVIEW_BYTES)).hex() for offset, size in places]
-    return pd.Series(texts, largest.index, dtype="str").reindex(layout.regions.index)
+    prefetch(starts := [Extent(source, offset, min(size, _PREVIEW_BYTES)) for offset, size in places])
+    return pd.Series([each.read().hex() for each in starts], largest.index, dtype="str").reindex(layout.regions.index)
 
 
 def _data(sides: dict[str, ByteLayout]) -> tuple[pd.DataFrame, dict[str, Any]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-from lowerlens.base.arguments import PathLike, as_integer, as_names, check_number
+from lowerlens.base.arguments import PathLike, as_integer, as_names, check_number, is_local_path
 from lowerlens.base.artifact import Artifact, label_of
 from lowerlens.base.errors import UsageError
 from lowerlens.base.findings import finding
@@ -116,7 +116,7 @@ def accuracy(
 
 def _as_program(given: Any, side: str) -> Artifact | None:
     """None for what is to be opened as traces."""
-    if isinstance(given, str | os.PathLike) and not re.search(r"\.b?pte(\.\w+)?$", os.fspath(given)):
+    if is_local_path(given) and not re.search(r"\.b?pte(\.\w+)?$", os.fspath(given)):
         return None
     artifact = as_artifact(given, side)
     return artifact if format_of(artifact).runs_in else None

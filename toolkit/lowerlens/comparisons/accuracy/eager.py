@@ -1,7 +1,6 @@
 """What the modules of an eager model returned, and which logged tensor each of those is."""
 
 import math
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -12,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lowerlens.base.arguments import as_array, as_path
+from lowerlens.base.addresses import is_address
+from lowerlens.base.arguments import as_array, as_path, is_local_path
 from lowerlens.base.errors import FormatError, about_file
 from lowerlens.base.units import counted, encodable, listed
 from lowerlens.comparisons.accuracy.pairing import PairedOutputs, TensorPair, is_comparable, metrics_between
@@ -62,7 +62,7 @@ def open_eager(given: Any) -> Eager | None:
         values = {name: each for key, value in given.items() for name, each in _flattened(str(key), value).items()}
         arrays = {name: as_array(value, f"The eager output {name!r}") for name, value in values.items()}
         return _eager("eager outputs", {name: elements_of(each) for name, each in arrays.items()})
-    if not isinstance(given, bytes) and not (isinstance(given, str | os.PathLike) and as_path(given).is_file()):
+    if not (isinstance(given, bytes) or is_address(given) or (is_local_path(given) and as_path(given).is_file())):
         return None
     source = open_source(given, "baseline")
     with about_file(source.name):

@@ -1,12 +1,11 @@
 """The traces that `accuracy` compares, with their debug buffers, and which execution of one is which of the other."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lowerlens.base.arguments import as_path
+from lowerlens.base.arguments import as_path, is_local_path
 from lowerlens.base.artifact import Artifact, capabilities_of, joining_findings, label_of
 from lowerlens.base.errors import MismatchError, UsageError, about_file
 from lowerlens.base.finding_codes import Gate
@@ -25,7 +24,7 @@ def _buffer_beside(trace: Path) -> Path | None:
 
 def open_traces(given: Any, side: str) -> list[Artifact]:
     """A folder can hold a trace for each method."""
-    if not isinstance(given, str | os.PathLike):
+    if not is_local_path(given):
         return [as_artifact(given, side)]
     path = as_path(given, side)
     if not path.is_dir():

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
-from lowerlens.base.arguments import as_path
+from lowerlens.base.arguments import as_path, is_local_path
 from lowerlens.base.artifact import Artifact, capabilities_of, joining_findings, label_of, refuse_cut_off, title_of
 from lowerlens.base.errors import ArgumentTypeError, UsageError
 from lowerlens.base.findings import Finding
@@ -64,15 +64,11 @@ def open_builds(items: Sequence[Any], keys: Sequence[object], ns_per_tick: float
     return [build._replace(name=name) for build, name in zip(builds, names, strict=True)]
 
 
-def _is_path(item: object) -> bool:
-    return isinstance(item, os.PathLike) or (isinstance(item, str) and "\n" not in item)
-
-
 def _open(given: Any, label: str, ns_per_tick: float | None) -> Build:
     items, named, found = list(listed_items(given)), list[Any](), list[Artifact]()
     among, opener = TraceOpener(ns_per_tick), Opener(shared={"ns_per_tick": ns_per_tick})
     for item in items:
-        paths = list(expand(item)) if _is_path(item) and not _is_dump(item) else [(item, True)]
+        paths = list(expand(item)) if is_local_path(item) and not _is_dump(item) else [(item, True)]
         loose = (among.open(path, False) for path, is_named in paths if not is_named)
         found += (traces := list(filter(None, loose)))
         named += (path for path, is_named in paths if is_named or (not traces and _is_runnable(path)))
@@ -116,7 +112,7 @@ def _choices(item: Any, artifact: Artifact) -> list[str]:
     if isinstance(item, Rewrite):
         call = re.sub(r"^(\w+\.)+|program(, )?", "", item.call)
         return [call.partition("(")[0], call]
-    is_folder = _is_path(item) and os.path.isdir(item)  # noqa: PTH112
+    is_folder = is_local_path(item) and os.path.isdir(item)  # noqa: PTH112
     path = PurePath(os.path.abspath(item) if is_folder else artifact.name)  # noqa: PTH100
     stem = path.name if is_folder else unpacked(Path(path)).stem
     return [stem, f"{path.parent.name}/{stem}"] if path.parent.name else [stem]

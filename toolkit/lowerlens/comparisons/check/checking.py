@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lowerlens.base.arguments import PathLike, as_names, as_path, check_positive, check_type
+from lowerlens.base.arguments import PathLike, as_names, as_path, check_positive, check_type, is_local_path
 from lowerlens.base.artifact import Artifact, capabilities_of, label_of, refuse_cut_off
 from lowerlens.base.errors import UsageError
 from lowerlens.base.findings import finding, findings_frame
@@ -175,11 +175,11 @@ def _ceiling(name: str, given: Any) -> Ceiling:
 
 def _names_traces(given: Any) -> bool:
     """A list, a glob, or a folder that is not the files of one artifact."""
-    if not isinstance(given, str | os.PathLike) or "\n" in str(given):
+    if not is_local_path(given):
         return isinstance(given, list | tuple)
     if os.path.isdir(path := as_path(given, "subject")):  # noqa: PTH112 - it never raises
         return (found := format_of_folder(path)) is None or "timeline" in found.models
-    return not os.path.lexists(path) and "://" not in str(given) and any(mark in str(given) for mark in "*?[")
+    return not os.path.lexists(path) and any(mark in str(given) for mark in "*?[")
 
 
 def _open(given: Any, ns_per_tick: float | None) -> _Subject:

@@ -1,6 +1,5 @@
 """`review`: open the traces of two builds, judge each phase, and gather the frames."""
 
-import os
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lowerlens.base.arguments import as_names, as_path, check_positive, check_type
+from lowerlens.base.arguments import as_names, as_path, check_positive, check_type, is_local_path
 from lowerlens.base.artifact import Artifact, capabilities_of
 from lowerlens.base.errors import FormatError, UsageError
 from lowerlens.base.findings import CUT_OFF, Finding, finding, findings_frame
@@ -169,7 +168,7 @@ def open_side(given: Any, side: str, ns_per_tick: float | None, keeps_programs: 
             opened.by_program.setdefault(program and file_identity(program), artifact)
 
     for item in listed_items(given):
-        if isinstance(item, os.PathLike) or (isinstance(item, str) and "\n" not in item):
+        if is_local_path(item):
             for path, is_named in expand(item):
                 # Each folder of one recording leads to the whole of it.
                 if path in sessions:
@@ -185,7 +184,7 @@ def open_side(given: Any, side: str, ns_per_tick: float | None, keeps_programs: 
         else:
             add(as_artifact(item, side, ns_per_tick=ns_per_tick))
     if not opened.profiles:
-        where = f" in {given}" if isinstance(given, str | os.PathLike) else ""
+        where = f" in {given}" if is_local_path(given) else ""
         raise UsageError(f"The {side} has no traces{where}. {HOW_TO_GET_TIMES}, one per process.")
     known = set(map(outputs_beside, opened.names))
     opened.findings += _passed_over(

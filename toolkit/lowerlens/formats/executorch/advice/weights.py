@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator
 from functools import cache
 
-from lowerlens.base.findings import Finding
+from lowerlens.base.findings import Finding, finding
 from lowerlens.base.units import counted, listed
 from lowerlens.formats.executorch.advice.evidence import LEAST_SHARE, AdviceEvidence, advised
 from lowerlens.formats.executorch.layers.attribution import used_weights
 from lowerlens.formats.executorch.layers.checkpoint import CheckpointTensor, fingerprint, is_comparable
 from lowerlens.formats.executorch.layers.sizes import is_float
 from lowerlens.formats.executorch.layers.tasks import Task, TaskWeight
-from lowerlens.wire.duplicates import first_copies
+from lowerlens.wire.duplicates import are_costly, first_copies
 
 
 def _is_embedding(task: Task) -> bool:
@@ -76,6 +76,13 @@ def tied_embedding_advice(evidence: AdviceEvidence) -> Iterator[Finding]:
                 continue
             assert table.extent and layer.extent and table.size
             extents = [each.part(0, min(table.size, each.size)) for each in (table.extent, layer.extent)]
+            if are_costly(extents):
+                message = (
+                    f"{evidence.where([product]).text} has the size and the type of the embedding, and may be a second "
+                    "copy of it. The two were not fetched. Download the file to find out."
+                )
+                yield finding("copies_unknown", message)
+                continue
             if first_copies(extents) == [0, 0]:
                 change = "lowerlens.pte.deduplicate stores it once, though a backend may still pack a copy in RAM."
             elif (

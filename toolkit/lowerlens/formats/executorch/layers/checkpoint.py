@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from lowerlens.base.arguments import as_path
+from lowerlens.base.addresses import is_address
+from lowerlens.base.arguments import as_path, is_local_path
 from lowerlens.base.errors import FileError, FormatError, UsageError, about_file
 from lowerlens.formats.executorch.dtypes import element_bytes, numpy_dtype
 from lowerlens.formats.executorch.live.state import holds_state, state_tensors
@@ -55,7 +56,7 @@ def read_checkpoint(given: Iterable[Any]) -> dict[str, CheckpointTensor]:
 
 
 def _shards(given: Any) -> list[Source]:
-    if isinstance(given, str | os.PathLike) and os.path.isdir(folder := as_path(given, "weights")):  # noqa: PTH112
+    if is_local_path(given) and os.path.isdir(folder := as_path(given, "weights")):  # noqa: PTH112
         if paths := sorted(folder.glob("*.safetensors.index.json"))[:1] or sorted(folder.glob("*.safetensors")):
             return [source for path in paths for source in _shards(path)]
         if any(path.suffix in (".bin", ".pt", ".pth") for path in folder.iterdir()):
@@ -69,6 +70,11 @@ def _shards(given: Any) -> list[Source]:
         index = typed(parse_json(decode_text(source.whole())), _ShardIndex, "an index of safetensors shards")
     # Shards lie beside their index, and a name in a file is not followed anywhere else.
     names = dict.fromkeys(Path(name).name for name in index.weight_map.values())
+    if is_address(source.name):
+        raise UsageError(
+            f"{source.name}: is an index of shards, and nothing is fetched because a file names it. Give weights= a "
+            "list with the address of each shard."
+        )
     return [open_source(Path(source.name).parent / name, "weights") for name in names]
 
 

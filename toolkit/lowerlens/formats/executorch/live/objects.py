@@ -1,11 +1,7 @@
 """ExecuTorch's program managers, records and Inspectors, as the files that they would write."""
 
-import os
-import tempfile
-import weakref
 from functools import partial
-from pathlib import Path
-from typing import Any, SupportsIndex
+from typing import Any
 
 from lowerlens.base.candidates import Candidate, Candidates, opened_later
 from lowerlens.base.errors import ArgumentTypeError, about_file, parser_failures
@@ -13,7 +9,7 @@ from lowerlens.base.format import Live
 from lowerlens.formats.executorch.etrecord.record import Record
 from lowerlens.formats.executorch.live.inspector import inspected_trace
 from lowerlens.formats.executorch.pte.datafile import DataFile
-from lowerlens.wire.source import FileSource, JoinedSource, MemorySource, Source
+from lowerlens.wire.source import JoinedSource, Source, TemporarySource, temporary_file
 
 _PROGRAM, _RECORD = "<ExecutorchProgramManager>", "<ETRecord>"
 _IMPORTS = """from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
@@ -83,37 +79,14 @@ def _record(record: Any) -> Record:
         return Record(_saved_record(record))
 
 
-class _TemporarySource(FileSource):
-    """Its file goes when it does."""
-
-    def __init__(self, path: Path, name: str) -> None:
-        super().__init__(path, path.stat())
-        self.name = name
-        weakref.finalize(self, _remove, path, os.getpid())
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        return MemorySource, (self.whole(), self.name)
-
-
-def _remove(path: Path, owner: int) -> None:
-    """A forked worker that ends must leave its parent's file."""
-    if os.getpid() == owner:
-        path.unlink(missing_ok=True)
-
-
 def _saved_record(record: Any) -> Source:
     """It holds the weights twice more, which is better kept on disk than beside the model in memory."""
-    with about_file(_RECORD):
-        with parser_failures("needs a temporary file", OSError, advice="Set TMPDIR to a folder that can be written."):
-            handle, name = tempfile.mkstemp(prefix="lowerlens-", suffix=".etrecord")
-        try:
-            # The serializer raises whatever a graph makes it raise.
-            with (
-                parser_failures("cannot be saved by ExecuTorch", Exception, advice=""),
-                os.fdopen(handle, "wb") as file,
-            ):
-                record.save(file)
-        except BaseException:
-            Path(name).unlink()
-            raise
-    return _TemporarySource(Path(name), _RECORD)
+    with (
+        about_file(_RECORD),
+        parser_failures("needs a temporary file", OSError, advice="Set TMPDIR to a folder that can be written."),
+        temporary_file(".etrecord") as (file, path),
+        # The serializer raises whatever a graph makes it raise.
+        parser_failures("cannot be saved by ExecuTorch", Exception, advice=""),
+    ):
+        record.save(file)
+    return TemporarySource(path, _RECORD)

@@ -10,7 +10,7 @@ from lowerlens.base.units import counted, format_bytes, format_share, listed
 from lowerlens.formats.executorch.pte.container import Container, StoredTensor
 from lowerlens.formats.executorch.pte.dataflow import Dataflow
 from lowerlens.formats.executorch.pte.method import PteInstruction
-from lowerlens.models.layout import Region
+from lowerlens.models.layout import Region, uncompared_text
 from lowerlens.wire.source import Extent
 
 BAD_INDEX = "bad_index"
@@ -134,6 +134,9 @@ def waste_findings(regions: pd.DataFrame) -> Iterable[Finding]:
     if rest := copies[_DUPLICATES_NAMED:]:
         message = f"more are stored twice, in {counted(len(rest), 'smaller block')}."
         yield waste("duplicate_data", sum(copy.size_bytes for copy in rest), message)
+    if uncompared := uncompared_text(regions):
+        advice = "Download the file to find out whether any is stored twice."
+        yield finding("copies_unknown", f"{uncompared}, since that would mean fetching them. {advice}")
     padding = sum(row.size_bytes for row in rows if row.category == "padding")
     if padding >= max(_COSTLY_PADDING_SHARE * total, _COSTLY_PADDING_BYTES):
         message = "are padding. Unless the device maps segments by page, a smaller segment alignment removes most."

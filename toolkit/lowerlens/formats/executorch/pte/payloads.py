@@ -10,7 +10,7 @@ from lowerlens.formats.executorch.delegates.backend import UNKNOWN_OP, Backend, 
 from lowerlens.formats.executorch.delegates.table import backend_of
 from lowerlens.formats.executorch.dtypes import LARGEST_BYTES
 from lowerlens.formats.executorch.pte.container import Container
-from lowerlens.wire.source import Extent
+from lowerlens.wire.source import PAGE_BYTES, Extent, prefetch
 
 
 class Payloads:
@@ -24,6 +24,9 @@ class Payloads:
         # Delegates can share a blob, which is then read once.
         blobs: dict[Backend, dict[Hashable, Blob]] = defaultdict(dict)
         contents: dict[tuple[str, int], Hashable] = {}
+        # A backend's reader starts at the head of its blob.
+        extents = (container.blob(each) for _, _, each in container.delegates if backend_of(each.backend).read)
+        prefetch(extent.part(0, min(extent.size, 2 * PAGE_BYTES)) for extent in extents if extent)
         for method, number, delegate in container.delegates:
             backend = self.backends[method, number] = backend_of(delegate.backend)
             if backend.read and (extent := container.blob(delegate)) and not container.missing_bytes(extent):

@@ -18,7 +18,7 @@ from lowerlens.formats.executorch.pte.method import PteInstruction
 from lowerlens.formats.executorch.pte.payloads import Payloads
 from lowerlens.models.layout import REGIONS, Claim, tile
 from lowerlens.models.place import Place
-from lowerlens.wire.duplicates import first_copies
+from lowerlens.wire.duplicates import affordable_copies
 from lowerlens.wire.source import Extent, Source
 
 
@@ -185,12 +185,17 @@ def regions_frame(claims: Iterable[Claim], source: Source) -> pd.DataFrame:
 
 
 def with_duplicates(regions: pd.DataFrame, source: Source) -> pd.DataFrame:
-    """Fill in `duplicate_of`, which takes reading the regions that have the size of another."""
+    """Fill in `duplicate_of`, which takes reading the regions that have the size of another.
+
+    `is_uncompared` marks those that were not fetched from a server for this.
+    """
     rows = np.flatnonzero(regions["category"].isin(_SHAREABLE) & regions["is_trivial"].isna())
     places = regions[["offset_bytes", "size_bytes"]].to_numpy()[rows].tolist()
-    firsts = np.arange(len(regions))
-    firsts[rows] = rows[first_copies([Extent(source, *place) for place in places])]
-    return regions.assign(duplicate_of=masked(firsts, firsts != np.arange(len(regions))))
+    copies, everyone = affordable_copies([Extent(source, *place) for place in places]), np.arange(len(regions))
+    firsts = everyone.copy()
+    firsts[rows] = rows[copies.firsts]
+    is_uncompared = np.isin(everyone, rows[copies.uncompared])
+    return regions.assign(duplicate_of=masked(firsts, firsts != everyone), is_uncompared=is_uncompared)
 
 
 def segment_claims(segments: list[Extent], used: Iterable[int], tables_end: int, file: Extent) -> Iterator[Claim]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from lowerlens.base.addresses import is_address, shown_name
 from lowerlens.base.arguments import as_array, as_path
 from lowerlens.base.errors import ArgumentTypeError, FileError, UsageError
 from lowerlens.base.units import counted, listed
@@ -235,8 +236,8 @@ def inputs_by_method(
 
 
 def _as_bundle(inputs: object) -> Bundle | None:
-    if isinstance(inputs, str | os.PathLike) and (path := as_path(inputs, "inputs")).suffix == ".bpte":
-        inputs = None if starts_as_numpy(open_source(path, "inputs")) else as_artifact(path, "inputs")
+    if isinstance(inputs, str | os.PathLike) and shown_name(os.fsdecode(inputs)).endswith(".bpte"):
+        inputs = None if starts_as_numpy(open_source(inputs, "inputs")) else as_artifact(inputs, "inputs")
     return inputs if isinstance(inputs, Bundle) else None
 
 
@@ -252,7 +253,7 @@ def _first_cases(bundle: Bundle, methods: list[str]) -> dict[str, list[Given]]:
 def _flat(value: Any, path: KeyPath = ()) -> Iterator[Given]:
     """Every array and scalar, with its place. Below the top, a list of numbers is an array."""
     if isinstance(value, str | os.PathLike):
-        yield from _flat(_read_arrays(as_path(value, "inputs")), path)
+        yield from _flat(_read_arrays(value if is_address(value) else as_path(value, "inputs")), path)
     elif isinstance(value, Mapping):
         yield from (each for key, item in value.items() for each in _flat(item, (*path, str(key))))
     elif isinstance(value, list) and path and _is_numbers(value):
@@ -276,11 +277,11 @@ def _is_numbers(value: Any) -> bool:
     return all(map(_is_numbers, value)) if isinstance(value, list) else isinstance(value, bool | int | float)
 
 
-def _read_arrays(path: Path) -> Any:
+def _read_arrays(path: str | Path) -> Any:
     """An array; or those of an .npz, as those without names in their order, and then a dict of the others."""
     source = open_source(path, "inputs")
     if not starts_as_numpy(source):
-        raise FileError(f"{path}: is no .npy, .npz or .bpte file of inputs. {ADVICE}")
+        raise FileError(f"{source.name}: is no .npy, .npz or .bpte file of inputs. {ADVICE}")
     if not isinstance(arrays := read_arrays(source), dict):
         return arrays
     # numpy.savez calls its positional arguments arr_0, arr_1 and so on.
