@@ -158,7 +158,7 @@ SECTIONS: dict[str, dict[str, Column]] = {
         "is_output": Column("bool", "Whether the method gives it."),
         "global_dims": Column("object", "The dimensions of the whole array, of which each device holds a shard."),
         "copies": Column("Int64", "How many devices hold each shard of the array."),
-        "axes": Column("object", "The mesh axes that a collective runs along, or that split each dimension."),
+        "mesh_axes": Column("object", "The axes that a collective runs along, or that split each dimension."),
         "group_size": Column("Int64", "How many devices each group of a collective has."),
         "is_weight": Column("bool", "Whether the argument is a weight."),
         "donated": Column("bool", "Whether the program may write over the argument."),

@@ -24,7 +24,7 @@ class _Collective(NamedTuple):
     scope: str | None
     size_bytes: int | None
     repeat: int | None
-    axes: tuple[str, ...] | None
+    mesh_axes: tuple[str, ...] | None
     asynchronous: bool
     # Only an executable tells.
     overlapping: tuple[int, ...] | None
@@ -88,7 +88,7 @@ def _paired(
 
 def _described(each: _Collective) -> str:
     parts = [
-        f"{each.opcode or 'a collective'}{f' over {listed(each.axes)}' if each.axes else ''}",
+        f"{each.opcode or 'a collective'}{f' over {listed(each.mesh_axes)}' if each.mesh_axes else ''}",
         each.stage,
         f"in {each.module}" if each.module else None,
         f"next to {each.source}" if each.source else None,

@@ -1,6 +1,6 @@
 """The collectives of an HLO module: what each moves, between which devices, and for which line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from lowerlens.formats.xla.hlo.flow import FlowNode
@@ -15,6 +15,8 @@ from lowerlens.models.layers.tree import common_module
 
 # These give a tuple of what they need meanwhile, with their result at this position.
 _RESULT_AT = {"all-gather-start": 1, "collective-permute-start": 1, "send": 0, "recv": 0}
+# What lies further off says little of a collective.
+_MOST_STEPS, _MOST_NEIGHBOURS = 3, 16
 
 
 class CollectiveRow(NamedTuple):
@@ -29,7 +31,7 @@ class CollectiveRow(NamedTuple):
     size_bytes: int | None = None
     repeat: int | None = None
     group_size: int | None = None
-    axes: Axes | None = None
+    mesh_axes: Axes | None = None
     asynchronous: bool = False
     scope: str | None = None
 
@@ -39,21 +41,50 @@ def _result(module: HloModule, each: Indexed) -> Sized:
     return module.shapes.of(shape.tuple_shapes[at] if at is not None and at < len(shape.tuple_shapes) else shape)
 
 
+def _nearest(module: HloModule, node: FlowNode, is_forward: bool) -> Iterator[FlowNode]:
+    """The products and arguments next to it, seen through the copies, slices and conversions around a collective."""
+    seen, waiting = {node}, [node]
+    for _ in range(_MOST_STEPS):
+        near = (one for each in waiting for one in (each.consumers if is_forward else each.producers))
+        waiting = [each for each in dict.fromkeys(near) if each not in seen and not each.is_carry][:_MOST_NEIGHBOURS]
+        seen.update(waiting)
+        if found := [each for each in waiting if _module_of(module, each)]:
+            yield from found
+            return
+
+
+def _module_of(module: HloModule, node: FlowNode) -> str | None:
+    if node.instruction.opcode == "parameter":
+        return module.arguments[node.instruction.stored.parameter_number].module
+    owner = module.owners.of_steps.get(node)
+    return owner.module if owner and owner.has_product else None
+
+
+def gathers_weights(module: HloModule) -> bool:
+    """As FSDP does, and tensor parallelism does not."""
+    gathers = (module.flow.steps[row.step or 0] for _, row in collectives_of(module) if row.opcode == "all-gather")
+    return any(each.step is None for node in gathers for each in _nearest(module, node, False))
+
+
 def _owner(module: HloModule, node: FlowNode, each: Indexed) -> HloOwner:
-    """XLA combines collectives, and the one that results has the name of only one of them."""
-    owners = module.owners
-    own, named = owners.of(node.instruction), owners.named(each)
+    """Without a module of its own, it is in that of the weight or the product that it moves, or else that it feeds.
+
+    XLA combines collectives, and the one that results has the name of only one of them.
+    """
+    own, named = module.owners.of(node.instruction), module.owners.named(each)
     own = own._replace(stage=own.stage or named.stage, source=named.source or own.source)
-    if len(each.operands) < 2 or not each.opcode.startswith(("all-reduce", "all-gather", "reduce-scatter")):
+    is_combined = len(each.operands) > 1 and each.opcode.startswith(("all-reduce", "all-gather", "reduce-scatter"))
+    if own.module and not is_combined:
         return own
-    modules = [
-        owners.of(one.instruction).module
-        if one.step is not None
-        else module.arguments[one.instruction.stored.parameter_number].module
-        for one in node.producers
-        if one.step is not None or one.instruction.opcode == "parameter"
-    ]
-    return own._replace(module=common_module([own.module, *modules], SEPARATOR) or None)
+    near = list(_nearest(module, node, False)) or list(_nearest(module, node, True))
+    modules = [own.module, *(_module_of(module, one) for one in near)]
+    if is_combined:
+        modules += (_module_of(module, one) for part in node.producers for one in _behind(module, part))
+    return own._replace(module=common_module(modules, SEPARATOR) or None)
+
+
+def _behind(module: HloModule, node: FlowNode) -> Iterable[FlowNode]:
+    return [node] if _module_of(module, node) else _nearest(module, node, False)
 
 
 def collectives_of(module: HloModule) -> Iterator[tuple[Indexed, CollectiveRow]]:
@@ -78,7 +109,7 @@ def collectives_of(module: HloModule) -> Iterator[tuple[Indexed, CollectiveRow]]
                     size_bytes=result.size_bytes,
                     repeat=None if any(one.opcode == "while" for one in callers) else repeats[node],
                     group_size=group.size,
-                    axes=group.axes,
+                    mesh_axes=group.axes,
                     asynchronous=is_asynchronous(module.index, node.instruction),
                     scope=each.op_name or node.instruction.op_name or None,
                 ),

@@ -35,7 +35,7 @@ class Shard(NamedTuple):
     global_dims: Dims | None = None
     copies: int | None = None
     # For each dimension, the axes of the mesh that split it.
-    axes: tuple[Axes, ...] | None = None
+    mesh_axes: tuple[Axes, ...] | None = None
 
 
 class Group(NamedTuple):

@@ -55,7 +55,7 @@ class ParameterRow(NamedTuple):
     dims: Dims | None
     global_dims: Dims | None
     copies: int | None
-    axes: tuple[Axes, ...] | None
+    mesh_axes: tuple[Axes, ...] | None
     donated: bool
     is_weight: bool
 

@@ -49,7 +49,6 @@ class CompileRow(NamedTuple):
     reason: str | None
     source: str | None
     program: str | None
-    run: int | None
     start_ns: int
     host: str
 
@@ -64,7 +63,6 @@ class _Why(NamedTuple):
 
 
 class _Step(NamedTuple):
-    run: int
     step_num: int | None
 
 
@@ -96,19 +94,22 @@ class _Interface:
         places = (each for each in index.file_locations if each.function_name_id in own)
         return sorted({(files[each.file_name_id], each.line) for each in places if each.file_name_id in files})
 
+    @cached_property
+    def sources(self) -> list[str]:
+        every = self.module.index.by_name.values()
+        return list(dict.fromkeys(filter(None, (self.module.stacks.source(each.stored.metadata) for each in every))))
+
     @property
     def source(self) -> str | None:
-        if self.lines:
-            return source_line(*self.lines[0])
-        every = (each for each in self.module.index.by_name.values())
-        return next(filter(None, (self.module.stacks.source(each.stored.metadata) for each in every)), None)
+        """A lambda's callers can be lambdas too, so its line is that of its ops."""
+        is_named = self.lines and plain_name(self.module.name) != "jitlambda"
+        return source_line(*self.lines[0]) if is_named else next(iter(self.sources), None)
 
     def is_namesake(self, other: "_Interface") -> bool:
         """Two functions can have one name, as all lambdas do."""
-        if not self.lines or not other.lines:
+        if not self.lines or not other.lines or not set(self.sources).isdisjoint(other.sources):
             return False
-        is_lambda = plain_name(self.module.name) == "jitlambda"
-        return set(self.lines).isdisjoint(other.lines) if is_lambda else self.lines[0][0] != other.lines[0][0]
+        return plain_name(self.module.name) == "jitlambda" or self.lines[0][0] != other.lines[0][0]
 
     def changed_since(self, old: "_Interface") -> list[str]:
         """An argument that only one of them takes is left out, since JAX drops those that a program does not use."""
@@ -209,6 +210,8 @@ class Compiles:
         steps = dict(enumerate(rows_of(table, _Step))) if self.every else {}
         inside = holding(begins, begins + table["duration_ns"].to_numpy(), start, start).tolist()
         marked = [at for at, each in steps.items() if each.step_num is not None]
+        # The runs that had to wait for one.
+        self.stalled_runs = set(inside) - {-1}
         self.rows: list[CompileRow] = []
         # By host and function, the compiles that a sound program would not have had.
         self.again = defaultdict[tuple[int, str], list[int]](list)
@@ -225,7 +228,6 @@ class Compiles:
                     reason=why.reason,
                     source=source,
                     program=each.program.part if each.program else None,
-                    run=step.run if step else None,
                     start_ns=each.start_ns,
                     host=space.hosts[each.host],
                 )

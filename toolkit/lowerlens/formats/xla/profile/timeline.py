@@ -160,7 +160,7 @@ def profile_timeline(
     if compiles.every:
         spans = _with_rows(spans, _compile_spans(space, compiles, table))
         # As in any profile, the first run of a name is cold too.
-        table = table.assign(cold=table["run"].isin([each.run for each in compiles.rows]) | ~table["name"].duplicated())
+        table = table.assign(cold=table["run"].isin(compiles.stalled_runs) | ~table["name"].duplicated())
     # Where steps are marked, they are what the user measures.
     rows = make_frame(RUNS, table.assign(measured=table["step_num"].notna() | (not table["step_num"].count())))
     if len(table) in spans["run"] or len(table) in counters["run"].to_numpy():

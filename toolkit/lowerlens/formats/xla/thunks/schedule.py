@@ -40,7 +40,7 @@ class Collective(NamedTuple):
     source: str | None
     shape_text: str | None
     group_size: int | None
-    axes: Axes | None
+    mesh_axes: Axes | None
 
 
 def thunk_schedule(name: str, module: str, nodes: list[Thunk], thunks: pd.DataFrame, slices: pd.DataFrame) -> Schedule:
@@ -108,7 +108,7 @@ def collectives_frame(nodes: list[Thunk], thunks: pd.DataFrame, hlo: HloModule) 
                 source=own.source,
                 shape_text=own.shape_text,
                 group_size=own.group_size,
-                axes=own.axes,
+                mesh_axes=own.mesh_axes,
             )
         )
     return frame_of(Collective, found)
