@@ -18,6 +18,7 @@ _OPEN = """async (view, query) => {
 # A group of a thousand steps, each of which reads the one before it and an earlier one, among 30 others.
 THOUSAND = """
 import pandas as pd
+from driving import type_into
 from lowerlens.models.schedule.model import StepGraph
 steps = pd.DataFrame({"step": range(1031), "lane": "main", "kind": "kernel"})
 steps["name"], steps["parent"] = "op" + steps["step"].astype(str) + ";", [None] * 31 + [30] * 1000
@@ -38,7 +39,7 @@ def opening_ms(view, query):
     view.get_by_role("button", name="Graph", exact=True).click()
     taken = view.evaluate(_OPEN, query)
     assert " › " in view.locator(".ll-crumbs").inner_text()  # noqa: RUF001
-    view.get_by_label("Search").fill("")
+    view.get_by_label("Search").clear()
     return taken
 
 

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 import lowerlens as ll
 from common import sample
+from driving import type_into
 from lowerlens.base.units import format_ns
 
 from .test_pages import opened, pixels
@@ -37,7 +38,7 @@ def texts(page):
 
 
 def find(page, query):
-    page.get_by_label("Search").fill(query)
+    type_into(page.get_by_label("Search"), query)
     page.keyboard.press("Enter")
     page.locator(".ll-headline").click()
 

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 import lowerlens as ll
 from common import ROOT, sample, written_trace
-from driving import Notebook
+from driving import Notebook, type_into
 
 PTE = "ll.load(ll.sample('transformer_xnnpack.pte'))"
 BRANCHES = "ll.load(ll.sample('migraphx_if.txt'))"
@@ -159,7 +159,7 @@ def test_a_step_through_the_passes_keeps_every_setting_and_hides_no_change(noteb
     [*_, arena] = view.get_by_label("Arena").locator("option").all_inner_texts()
     view.get_by_label("Arena").select_option(arena)
     view.get_by_label("Colour by").select_option("role")
-    view.get_by_label("Search").fill("load")
+    type_into(view.get_by_label("Search"), "load")
     view.get_by_label("Next pass").press("Enter")
     expect(view.locator(".ll-headline")).to_contain_text("memory_coloring")
     expect(view.locator(".ll-headline")).to_contain_text(re.compile(r"; memory (stays at|goes from) \d+ B"))
@@ -196,10 +196,10 @@ def test_a_review_of_5000_ops_has_its_notes_its_ribbons_distinct_labels_and_name
     assert view.locator("canvas").nth(1).evaluate(ribboned) > 0.7
 
     names = view.locator(".ll-rows .ll-row > :first-child")
-    view.get_by_label("Search").fill("relu")
+    type_into(view.get_by_label("Search"), "relu")
     expect(names).to_have_text(["relu at 2, was at 4", "relu at 2, removed"])
     for op, ratio, basis in (("conv", "2.00", "Of its own times"), ("mm", "1.50", "Against the other ops of its kind")):
-        view.get_by_label("Search").fill(f"{op} slower")
+        type_into(view.get_by_label("Search"), f"{op} slower")
         names.click()
         expect(view.locator(".ll-details dd", has_text=basis)).to_contain_text(ratio)
 
@@ -314,7 +314,7 @@ def test_a_file_is_picked_deduplicated_saved_and_opened_again(notebook, tmp_path
     box.get_by_label("Save the result").click()
     expect(box.locator(".ll-alert:visible")).to_contain_text("already exists. Tick overwrite")
     assert path.read_bytes() == ll.sample("transformer_xnnpack.pte").read_bytes()
-    typed.fill(str(path))
+    type_into(typed, str(path))
     box.get_by_label("overwrite").check()
     box.get_by_label("Save the result").click()
     expect(box.get_by_role("status")).to_contain_text("Saved as")

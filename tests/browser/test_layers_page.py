@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 import lowerlens as ll
 from common import cli
+from driving import type_into
 from layered import layers_of, op, transformer_ops
 
 ADVICE = ("warning", "made_up", "Fuse the two.", "model.layers.*.mlp")
@@ -53,7 +54,7 @@ def test_a_remark_selects_its_module_and_keys_go_on_from_there(view):
 
 
 def test_a_search_finds_a_module_by_its_operation(view):
-    view.get_by_label("Search").fill("softmax")
+    type_into(view.get_by_label("Search"), "softmax")
     expect(names(view)).to_contain_text(["whole model", "model", "layers.*", "attn"])
     expect(names(view).filter(has_text="mlp")).to_have_count(0)
     expect(view.locator(".ll-table .ll-rows .ll-row")).to_have_text(["softmaxmodel.layers.*.attn624 µsportable"])

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 import lowerlens as ll
 from browser.test_pages import opened, pixels
+from driving import type_into
 from layered import long_timeline
 from lowerlens.base.units import format_ns
 
@@ -55,14 +56,14 @@ def brush(view, first, last):
 def test_search_and_keys_reach_an_event_that_was_never_sent(notebook, view, timeline):
     spans = timeline.spans
     [needle] = spans.query("op == 'needle'").itertuples()
-    view.locator(".ll-search").fill("op3")
+    type_into(view.locator(".ll-search"), "op3")
     expect(view.locator(".ll-found")).to_have_text(f"{(spans['op'] == 'op3').sum():,} found")
-    view.locator(".ll-search").fill("needle")
+    type_into(view.locator(".ll-search"), "needle")
     view.locator(".ll-search").press("Enter")
     notebook.wait_until(f"view.selection == [{needle.Index}]")
     expect(view.locator(".ll-details")).to_contain_text(f"takes{format_ns(needle.duration_ns)}")
     expect(view.locator(".ll-caption")).to_contain_text(f"run {needle.run} ")
-    view.locator(".ll-search").fill("")
+    type_into(view.locator(".ll-search"), "")
     expect(line(view, "op1")).to_contain_text(totals_of(spans[spans["run"] == needle.run], "op1"))
     expect(view.get_by_label("Flame chart")).to_have_attribute("aria-busy", "false")
     for key, row in (("ArrowRight", needle.Index + 1), ("ArrowUp", needle.run), ("ArrowLeft", needle.run - 1)):
@@ -110,7 +111,7 @@ def test_many_threads_are_left_out_until_a_search_leads_into_one(page, timeline,
     opened(page, ll.Timeline("", pd.concat([ops, *waits]), timeline.runs[:1], timeline.counters[:0]), tmp_path)
     expect(line(page, "op1").first).to_be_visible()
     expect(line(page, "wait")).to_have_count(0)
-    page.locator(".ll-search").fill("wait 13")
+    type_into(page.locator(".ll-search"), "wait 13")
     page.locator(".ll-search").press("Enter")
     expect(page.get_by_label("20 tracks without ops")).to_be_checked()
     expect(line(page, "wait")).to_contain_text(["wait 13", "1", "1 s"])

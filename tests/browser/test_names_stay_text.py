@@ -9,6 +9,7 @@ import pytest
 
 import lowerlens as ll
 from common import cli, models_of, written_trace
+from driving import type_into
 from layered import layers_of, linear, op, phased_timeline
 from lowerlens.base.findings import finding
 from precisions import sensitivity_of
@@ -66,7 +67,7 @@ def assert_page_has_only_text(page, path):
             for option in menu.locator("option").all_inner_texts():
                 view.get_by_label("Frame").select_option(option)
                 seen += view.inner_text()
-        view.get_by_label("Search").fill("img")
+        type_into(view.get_by_label("Search"), "img")
         view.get_by_label("Search").press("Enter")
         seen += view.inner_text()
     assert "<img" in seen

@@ -30,9 +30,9 @@ def test_selected_layers_give_the_call_that_keeps_them_and_light_their_modules(p
     program = ll.load(ll.sample("bert.pte"), etrecord=ll.sample("bert.etrecord"))
     changes = eval(f"ll.pte.quantize(program, {call.rpartition('), ')[2]}", {"ll": ll, "program": program}).changes
     assert set(changes["module"][changes["scheme"].isna()]) == {second, third}
-    page.get_by_role("button", name="Layers", exact=True).click()
+    page.get_by_role("tab", name="Layers", exact=True).click()
     expect(view.locator(".ll-details")).to_contain_text(third)
-    page.get_by_role("button", name="Sensitivity").click()
+    page.get_by_role("tab", name="Sensitivity").click()
     view.locator(".ll-headline").click()
     page.keyboard.press("Escape")
     expect(view.locator(".ll-call code")).not_to_contain_text("keep")
@@ -43,7 +43,7 @@ def test_a_tunings_page_has_its_layers_and_its_trials(page, tmp_path):
     view, layer = page.locator(".ll-view:visible"), example_tuning().changes.iloc[0]
     view.locator("canvas").click(position={"x": 50, "y": 40})
     expect(view.locator(".ll-details")).to_contain_text(f"{layer['module']}scheme{layer['scheme']}")
-    page.get_by_role("button", name="Trials").click()
+    page.get_by_role("tab", name="Trials").click()
     view.locator(".ll-rows .ll-row").first.click()
     expect(view.locator(".ll-details")).to_contain_text("missed")
     view.locator(".ll-headline").click()

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 import lowerlens as ll
 from browser.test_pages import opened
 from common import written_trace
+from driving import type_into
 from lowerlens.base.units import format_ns
 from lowerlens.comparisons.review.result import Review
 from lowerlens.comparisons.review.wording import explanations
@@ -45,7 +46,7 @@ def test_notes_phases_modules_and_the_basis_of_a_ratio_are_shown(page, tmp_path)
     page.get_by_role("button", name="Modules").click()
     expect(page.locator(".ll-caption")).to_contain_text(f"{len(review.modules):,} modules")
     module = review.modules.query("module.str.endswith('.mlp') or module.str.endswith('.feed_forward')").iloc[0]
-    page.get_by_label("Search").fill(f"{module.phase} {module.module}")
+    type_into(page.get_by_label("Search"), f"{module.phase} {module.module}")
     page.get_by_title(f"{module.phase}: {module.module}", exact=True).click()
     expect(page.locator(".ll-details")).to_contain_text(f"{format_ns(module.baseline_ns)} →")
 

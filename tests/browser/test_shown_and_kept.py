@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 import lowerlens as ll
 from browser.test_pages import opened, pixels
 from common import sample, written_trace
+from driving import type_into
 from lowerlens.base.units import format_ns
 from lowerlens.lessons.memory import plan_of
 from lowerlens_widgets.shell.export import save_report
@@ -21,10 +22,10 @@ def test_the_timeline_counts_calls_as_ops_does(page, tmp_path):
     trace = sample("tagger.etdp", program="tagger.pte")
     [op] = trace.ops.query("op == 'aten::cumsum.out'").itertuples()
     view = report(page, tmp_path, trace)
-    page.get_by_role("button", name="Schedule").click()
-    view.locator(".ll-search").fill("cumsum")
+    page.get_by_role("tab", name="Schedule").click()
+    type_into(view.locator(".ll-search"), "cumsum")
     view.locator(".ll-search").press("Enter")
-    page.get_by_role("button", name="Timeline").click()
+    page.get_by_role("tab", name="Timeline").click()
     expect(view.locator(".ll-details")).to_contain_text(f"{op.calls} calls, {format_ns(op.total_ns)}")
     expect(view.locator(".ll-row", has_text="aten::cumsum.out").locator("span").nth(1)).to_have_text("1")
 
@@ -85,7 +86,7 @@ def test_a_report_steps_through_passes_and_keeps_its_settings(page, tmp_path):
     page.set_viewport_size({"width": 900, "height": 1200})
     view = report(page, tmp_path, log := sample("migraphx_passes.log"))
     view.get_by_label("Colour by").select_option("role")
-    view.get_by_label("Search").fill("load")
+    type_into(view.get_by_label("Search"), "load")
     view.get_by_label("Next pass").focus()
     page.keyboard.press("Enter")
     page.keyboard.press("Enter")
@@ -103,5 +104,5 @@ def test_a_report_steps_through_passes_and_keeps_its_settings(page, tmp_path):
 def test_the_tabs_of_a_report_share_their_mode(page, tmp_path):
     view = report(page, tmp_path, graph := sample("ckernel_tiny.json"))
     view.get_by_label("Mode", exact=True).select_option("decode")
-    page.get_by_role("button", name="Memory").click()
+    page.get_by_role("tab", name="Memory").click()
     expect(view.locator(".ll-headline")).to_have_text(ll.ckernel.lower(graph, "decode").after.memory().headline)

@@ -83,6 +83,14 @@ def watched_page(browser, width=1300, height=1300, **options):
     assert not problems, problems
 
 
+def type_into(box, text):
+    """Replace what a text box holds, key by key. Playwright's `fill` would pass a box that takes no keys."""
+    box.click()
+    box.press("ControlOrMeta+a")
+    box.press("Backspace")
+    box.press_sequentially(text)
+
+
 @contextmanager
 def lab_server(folder, *files, command=("lab",), cwd=None):
     """Run `lowerlens lab` with private Jupyter folders, and give the address that it would open."""

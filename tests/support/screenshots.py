@@ -4,7 +4,7 @@ import sys
 import tempfile
 
 from common import ROOT
-from driving import Notebook, chromium, lab_server, watched_page
+from driving import Notebook, chromium, lab_server, type_into, watched_page
 
 
 def load(name):
@@ -44,9 +44,9 @@ if __name__ == "__main__":
             model, row = PICTURES[name]
             view = notebook.show(f"{model}.show()")
             if isinstance(row, str):
-                view.get_by_label("Search").fill(row)
+                type_into(view.get_by_label("Search"), row)
                 page.keyboard.press("Enter")
-                view.get_by_label("Search").fill("")
+                type_into(view.get_by_label("Search"), "")
             elif row is not None:
                 view.locator(".ll-table .ll-rows .ll-row").nth(row).click()
             page.mouse.move(0, 0)

@@ -5,7 +5,6 @@ import tempfile
 from dataclasses import fields, is_dataclass
 
 import anywidget
-import ipywidgets
 
 import lowerlens as ll
 from common import sample
@@ -105,7 +104,7 @@ def members_of_results():
         "ll.explore()": ll.explore(program),
         "feedback": lessons.memory.check_peak(None, []),
     }
-    inherited = {*dir(anywidget.AnyWidget()), *dir(ipywidgets.Tab()), *dir(ipywidgets.VBox())}
+    inherited = set(dir(anywidget.AnyWidget()))
     for label, result in results.items():
         yield from (f"{label}.{name}" for name in dir(result) if name[0] != "_" and name not in inherited)
 

@@ -23,24 +23,27 @@ def ask(widget, *buffers, **request):
     return sent[-1]["reply"]
 
 
+def banners(holder):
+    return [each["text"] for each in holder._layout["banners"]]
+
+
 def test_an_error_leaves_open_what_was_open(tmp_path):
     explorer = ll.explore()
     with pytest.raises(ll.LowerlensError, match="No file is open"):
         _ = explorer.views
-    chooser = explorer.children[0]
-    ask(chooser, sample="tagger.etdp")
+    ask(explorer, sample="tagger.etdp")
     assert explorer.artifacts[0].program.name.endswith("tagger.pte")
-    assert "gone.pte: no such file" in ask(chooser, paths=[str(tmp_path / "gone.pte")])["error"]
+    assert "gone.pte: no such file" in ask(explorer, paths=[str(tmp_path / "gone.pte")])["error"]
     explorer.selection = [0]
     assert explorer.selected.equals(explorer.views["layers"].selected)
-    assert "&lt;b&gt;gone.pte: no such file" in ll.explore("<b>gone.pte")._messages.children[0].value
+    assert "gone.pte: no such file" in banners(ll.explore("gone.pte"))[0]
 
 
 def test_an_upload_keeps_to_its_own_folder():
     explorer, data = ll.explore(), ll.sample("migraphx_if.txt").read_bytes()
     for chunk in (data[:100], data[100:]):
-        ask(explorer.children[0], memoryview(chunk), batch="b", number=0, name="../a.txt")
-    ask(explorer.children[0], uploaded="b")
+        ask(explorer, memoryview(chunk), batch="b", number=0, name="../a.txt")
+    ask(explorer, uploaded="b")
     assert explorer.artifacts[0].name.endswith("/_a.txt")
     assert len(explorer.artifacts[0].instructions) == len(sample("migraphx_if.txt").instructions)
 
@@ -49,7 +52,7 @@ def test_a_program_that_does_not_fit_is_named():
     trace, own, other = map(ll.sample, ("tagger.etdp", "tagger.pte", "mobilenet_portable.pte"))
 
     def messages(*files):
-        return [each.value for each in ll.explore(*files)._messages.children]
+        return banners(ll.explore(*files))
 
     refusal, *joined = messages(trace, other)
     assert "tagger.etdp is not joined with mobilenet_portable.pte: " in refusal
@@ -57,7 +60,7 @@ def test_a_program_that_does_not_fit_is_named():
     assert str(trace.parent) not in refusal
     assert "each of them fits" in messages(trace, own, own)[0]
     [note] = messages(trace, other, own)
-    assert ">tagger.pte: It is joined with tagger.etrecord" in note
+    assert note.startswith("tagger.pte: It is joined with tagger.etrecord")
 
 
 def test_a_finding_has_a_button_for_its_rewrite_and_rewrites_follow_each_other(tmp_path):
@@ -65,7 +68,7 @@ def test_a_finding_has_a_button_for_its_rewrite_and_rewrites_follow_each_other(t
     assert list(shown_scene(shown.views["layers"]).rewrites) == ["deduplicate"]
     ask(shown.views["findings"], rewrite="deduplicate")
     ask(shown.views["rewrite"], rewrite="replan_memory")
-    assert shown.titles[shown.selected_index] == "Rewrite"
+    assert list(shown.views)[shown.selected_index] == "rewrite"
     ask(shown.views["rewrite"], save=str(tmp_path / "new.pte"), overwrite=False)
     wanted = ll.pte.replan_memory(ll.pte.deduplicate(program).after).after.save(tmp_path / "wanted.pte")
     assert (tmp_path / "new.pte").read_bytes() == wanted.read_bytes()
@@ -73,15 +76,15 @@ def test_a_finding_has_a_button_for_its_rewrite_and_rewrites_follow_each_other(t
 
 def test_the_graphs_beside_a_result_are_those_of_the_result_on_show():
     shown = sample("transformer_portable.pte").show()
-    own = len(shown.titles)
+    own = len(shown.views)
     ask(shown.views["findings"], rewrite="optimize(program, exact=False)")
-    assert shown.titles[own:] == ("Rewrite", "Graph before", "Graph after")
+    assert shown._layout["titles"][own:] == ["Rewrite", "Graph before", "Graph after"]
     inexact = shown.views["graph after"].subject
     set_control(shown.views["rewrite"], "exact", "the same bits")
     wanted = shown.views["rewrite"].subject.after.schedule().steps
     assert len(shown.views["graph after"].subject.steps) == len(wanted) != len(inexact.steps)
     ask(shown.views["rewrite"], rewrite="deduplicate")
-    assert shown.titles[own:] == ("Rewrite",) and len(shown.children) == own + 1
+    assert shown._layout["titles"][own:] == ["Rewrite"]
 
 
 def displayed(widget):
@@ -102,12 +105,12 @@ def test_a_trace_and_standalone_layers_can_run_the_rewrite_that_a_finding_names(
 
     standalone = trace.layers().with_ceiling(gflop_per_s=1).show()
     assert list(shown_scene(standalone).rewrites) == ["deduplicate"]
-    assert "has no place" in ask(standalone, rewrite="deduplicate")["error"]
-    displayed(standalone)
-    ask(standalone, rewrite="deduplicate")
-    own, result = (pane.children[0] for pane in standalone._box.children[0].children)
-    assert own is standalone
-    assert result.subject.changes.equals(wanted)
+    ask(standalone.views["layers"], rewrite="deduplicate")
+    assert standalone._layout["titles"] == ["Layers", "Rewrite"]
+    assert standalone.views["rewrite"].subject.changes.equals(wanted)
+    standalone.selection = [0]
+    assert standalone.selected.equals(standalone.subject.modules.head(1))
+    displayed(result := standalone.views["rewrite"])
     standalone.close()
     assert result.comm is None
     assert not shown_scene(pickle.loads(pickle.dumps(trace.layers())).show()).rewrites

@@ -63,7 +63,7 @@ def copied(name, folder):
 
 def scenes_of(page):
     files = json.loads(re.search(r'id="files">(.*?)</script>', page.read_text())[1])
-    return [scene for tabs in files for tab in tabs for scene in tab["scenes"]]
+    return [scene for file in files for tab in file["tabs"] for scene in tab["scenes"]]
 
 
 def decoded(page):

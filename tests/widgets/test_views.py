@@ -85,7 +85,7 @@ def test_a_control_reruns_the_rewrite_and_shows_a_call_that_does_the_same(contro
 def test_an_op_picked_in_the_timeline_lights_its_node_buffers_and_weights():
     trace = sample("mobilenet_portable.etdp", program="mobilenet_portable.pte")
     shown = trace.show()
-    assert [len(pane.children) for pane in shown.children[:2]] == [1, 0]
+    assert [len(pane) for pane in shown._layout["panes"][:2]] == [1, 0]
     shown.selection = [trace.events.query("op == 'aten::convolution.out' and instruction == 0").index[-1]]
     assert shown.views["schedule"].selected["step"].tolist() == [0]
     assert shown.views["memory"].selected["detail"].tolist() == ["float32[1, 3, 48, 48]", "float32[1, 8, 24, 24]"]
@@ -110,7 +110,7 @@ def test_a_span_selects_its_innermost_module_also_in_a_tab_that_was_closed_meanw
     shown = tagger().show()
     shown.selected_index = list(shown.views).index("timeline")
     shown.selection = tagger().events.index[tagger().events["name"].str.startswith("Convolution")][:1]
-    [layers] = shown.children[0].children
+    [layers] = shown._content.panes[0]
     shown.selected_index = 0
     assert layers.selected["module"].tolist() == ["conv"]
     held = shown.views["schedule"]

@@ -204,7 +204,7 @@ def test_choosing_two_builds_opens_their_review_or_their_diff(berts):
     assert view.views["review"].subject.name == "sdpa against eager"
     assert view.views["review"].subject.verdict == "regressed"
     view.views["builds"].selection = [0]
-    assert (view.selection, list(view.views), len(view.children)) == ([0], ["builds"], 1)
+    assert (view.selection, list(view.views), len(view._layout["panes"][0])) == ([0], ["builds"], 1)
     with pytest.raises(ll.UsageError, match="no row 2"):
         view.selection = [2]
     view.close()
@@ -212,7 +212,7 @@ def test_choosing_two_builds_opens_their_review_or_their_diff(berts):
     view.selection = [0, 1]
     assert view.views["diff"].subject.after.name.endswith("tagger.pte")
     view.selection = [0, 2]
-    assert "files of one kind" in view.children[1].value
+    assert "files of one kind" in view._layout["panes"][0][1]["problem"]
     view.close()
 
 

@@ -17,7 +17,6 @@ VIEWS = {
     "allocation": "memory/js/view.js",
     "builds": "builds/js/view.js",
     "changes": "review/js/view.js",
-    "explorer": "shell/js/explorer.js",
     "frames": "shell/js/frames.js",
     "layers": "layers/js/view.js",
     "layout": "layout/js/view.js",
@@ -45,6 +44,17 @@ def styles() -> str:
     """The shell's come first, so that a view's own rules override them."""
     paths = sorted(_FOLDER.glob("*/js/styles.css"), key=lambda path: (path.parts[-3] != "shell", path))
     return "".join(path.read_text("utf-8") for path in paths)
+
+
+def view_script(view: str) -> str:
+    """The module of a widget that draws one view."""
+    return f'{joined(VIEWS[view])}export default modules["{VIEWS[view]}"];'
+
+
+def holder_script(path: str) -> str:
+    """The module of a widget that draws any views. The `render` in `path` is also given their modules."""
+    render = f'(context) => modules["{path}"].render(context, modules)'
+    return f"{joined(path, *VIEWS.values())}export default {{ render: {render} }};"
 
 
 @cache

@@ -18,6 +18,7 @@ from lowerlens.base.units import listed, printable
 from lowerlens.models.precision import Quantization, Sensitivity
 from lowerlens.wire.atomic_file import save_bytes
 from lowerlens_widgets.shell import bundler, frames
+from lowerlens_widgets.shell.banners import error_banners
 from lowerlens_widgets.shell.catalog import precision_tabs, scene_of, tabs_of
 from lowerlens_widgets.shell.scene import MODE, Scene, encode
 
@@ -27,7 +28,8 @@ _MOST_CHOICES = 24
 
 def save_page(model: Model, path: PathLike, overwrite: bool, **choices: Any) -> Path:
     tabs = precision_tabs(model) if isinstance(model, Sensitivity | Quantization) else {"": partial(scene_of, model)}
-    return _save(model.name, [[_tab(title, make(), **choices) for title, make in tabs.items()]], path, overwrite)
+    file = {"tabs": [_tab(title, make(), **choices) for title, make in tabs.items()], "banners": []}
+    return _save(model.name, [file], path, overwrite)
 
 
 def save_report(artifacts: Iterable[Artifact], path: PathLike, overwrite: bool) -> Path:
@@ -35,10 +37,15 @@ def save_report(artifacts: Iterable[Artifact], path: PathLike, overwrite: bool) 
     artifacts = list(artifacts)
     return _save(
         listed(label_of(each) for each in artifacts),
-        [_tabs(each, tabs_of(each)) for each in artifacts],
+        [{"tabs": _tabs(each, tabs_of(each)), "banners": _banners(each)} for each in artifacts],
         path,
         overwrite,
     )
+
+
+def _banners(artifact: Artifact) -> list[dict[str, str]]:
+    banners = error_banners(artifact)
+    return [{"text": printable(without_private_paths(text)), "severity": severity} for text, severity in banners]
 
 
 def _tabs(artifact: Artifact, scenes: Mapping[str, Callable[[], Scene]]) -> list[dict[str, Any]]:
@@ -78,8 +85,8 @@ def _tab(title: str, scene: Scene, **choices: Any) -> dict[str, Any]:
     return {"title": title, "module": bundler.VIEWS[scene.view], "chosen": chosen, "scenes": packed}
 
 
-def _save(title: str, files: list[list[dict[str, Any]]], path: PathLike, overwrite: bool) -> Path:
-    views = sorted({tab["module"] for tabs in files for tab in tabs})
+def _save(title: str, files: list[dict[str, Any]], path: PathLike, overwrite: bool) -> Path:
+    views = sorted({tab["module"] for file in files for tab in file["tabs"]})
     page = jinja2.Environment(autoescape=True).from_string(bundler.read("shell/js/page.html"))
     html = page.render(
         title=printable(without_private_paths(title)),

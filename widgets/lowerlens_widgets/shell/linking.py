@@ -47,10 +47,6 @@ class Views(Mapping[str, View]):
             self._behind.remove(name)
         return self._built[name]
 
-    def _adopt(self, view: View) -> None:
-        name = shown_scene(view).view
-        self._scenes[name], self._built[name] = partial(shown_scene, view), view
-
     def _replace_from(self, position: int, tabs: Mapping[str, Callable[[], Scene]]) -> None:
         for name in list(self._scenes)[position:]:
             del self._scenes[name]

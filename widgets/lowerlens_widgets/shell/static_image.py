@@ -8,6 +8,7 @@ import base64
 import secrets
 import time
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from html import escape
 from io import BytesIO
@@ -37,7 +38,6 @@ _STYLE = (
 
 def _png(scene: Scene | None) -> str | None:
     if scene is not None and isinstance(scene.subject, Model):
-        time.sleep(_HEAD_START_S)
         # Nobody asked for this figure, so a glyph that its font lacks is not worth a warning, nor its time a line.
         with suppress(LowerlensError), warnings.catch_warnings(action="ignore"), working(""):
             scene.subject.plot().savefig(image := BytesIO(), format="png", dpi=90)
@@ -45,16 +45,32 @@ def _png(scene: Scene | None) -> str | None:
     return None
 
 
-def display_with_image(widget: Any, scene: Scene | None) -> None:
-    mark = f"ll-{secrets.token_hex(6)}"
-    widget.add_class(mark)
-    bundle = widget._repr_mimebundle_()
-    publish_display_data(*(bundle if isinstance(bundle, tuple) else [bundle]))  # type: ignore[no-untyped-call]
+def _text(words: str) -> str:
+    return escape(printable(without_private_paths(words)))
+
+
+def _picture(mark: str, scene: Scene | None, errors: Sequence[str]) -> dict[str, str]:
     png = _png(scene)
-    headline = escape(printable(without_private_paths(scene.headline))) if scene else "The lowerlens explorer"
+    headline = _text(scene.headline) if scene else "The lowerlens explorer"
     picture = f'<img src="data:image/png;base64,{png}" alt="{headline}" style="max-width:100%">' if png else headline
+    banners = "".join(f"<div><b>Error:</b> {_text(error)}</div>" for error in errors)
     html = (
         f'{_STYLE.format(mark=mark)}<div class="{mark}-image tex2jax_ignore mathjax_ignore">'
-        f'{picture}<div style="opacity:.65">{_NOTE}</div></div>'
+        f'{banners}{picture}<div style="opacity:.65">{_NOTE}</div></div>'
     )
-    publish_display_data({"text/plain": _NOTE, "text/html": html} | ({"image/png": png} if png else {}))  # type: ignore[no-untyped-call]
+    return {"text/plain": _NOTE, "text/html": html} | ({"image/png": png} if png else {})
+
+
+def display_with_image(widget: Any, scene: Scene | None, errors: Sequence[str] = ()) -> str:
+    """Gives the mark by which `replace_image` finds the picture."""
+    mark = f"ll-{secrets.token_hex(6)}"
+    widget.add_class(mark)
+    publish_display_data(*widget._repr_mimebundle_())  # type: ignore[no-untyped-call]
+    if scene is not None and isinstance(scene.subject, Model):
+        time.sleep(_HEAD_START_S)
+    publish_display_data(_picture(mark, scene, errors), transient={"display_id": mark})  # type: ignore[no-untyped-call]
+    return mark
+
+
+def replace_image(mark: str, scene: Scene | None, errors: Sequence[str]) -> None:
+    publish_display_data(_picture(mark, scene, errors), transient={"display_id": mark}, update=True)  # type: ignore[no-untyped-call]

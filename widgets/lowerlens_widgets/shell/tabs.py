@@ -1,14 +1,9 @@
 """Every view of an artifact, in tabs that are built when they open and share their selection, and a view by itself."""
 
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from html import escape
 from typing import Any
-
-import ipywidgets
-import pandas as pd
-import traitlets
 
 from lowerlens.base.artifact import Artifact, label_of
 from lowerlens.base.errors import LowerlensError, UsageError
@@ -21,6 +16,7 @@ from lowerlens.models.layers.model import Layers
 from lowerlens.models.precision import Quantization, Sensitivity, program_of
 from lowerlens.models.rewrite import Rewrite, changes_graph
 from lowerlens_widgets.builds.data import pair_result
+from lowerlens_widgets.shell.banners import error_banners
 from lowerlens_widgets.shell.catalog import (
     accuracy_tabs,
     graph_tabs,
@@ -32,100 +28,82 @@ from lowerlens_widgets.shell.catalog import (
     scene_of,
     tabs_of,
 )
+from lowerlens_widgets.shell.holder import Content, Holder
 from lowerlens_widgets.shell.linking import Views
 from lowerlens_widgets.shell.scene import Scene
-from lowerlens_widgets.shell.static_image import display_with_image
-from lowerlens_widgets.shell.view import View, close_children, shown_scene
+from lowerlens_widgets.shell.view import View, connected
 
 _RESULT = "rewrite"
+_Scenes = Mapping[str, Callable[[], Scene]]
 
 
-class _ViewWithRewrites(View):
-    """It is displayed in a box, which turns into tabs when a rewrite has given a result."""
+class Tabs:
+    """The tabs of one file or result, for a holder to draw. It calls `changed` when they have changed by themselves."""
 
-    def __init__(self, scene: Scene, artifact: Artifact) -> None:
-        self._artifact = artifact
-        self._box: ipywidgets.VBox | None = None
-        self._tabs: LinkedViews | None = None
-        super().__init__(scene, self._show_result)
+    def __init__(self, scenes: _Scenes, artifact: Artifact, changed: Callable[[], None]) -> None:
+        self._artifact, self._changed = artifact, changed
+        self.views = Views(scenes, self._run_rewrite)
+        self._own_tabs, self._banners = len(scenes), error_banners(artifact)
+        # What each tab that has been open holds.
+        self._opened: dict[str, View | str] = {}
+        self.open(0)
 
-    def _show_result(self, scene: Scene, name: str) -> None:
-        if self._box is None:
-            raise UsageError("Inside another widget the result has no place. The file's own show() has a tab for it.")
-        self._tabs = self._tabs or LinkedViews(self._artifact, self)
-        self._tabs._run_rewrite(scene, name)  # noqa: SLF001
-        self._box.children = [self._tabs]
+    def open(self, position: int) -> None:
+        if not 0 <= position < len(self.views):
+            raise UsageError(f"There is no tab {position}. `views` has {listed(self.views)}.")
+        self.position, name = position, list(self.views)[position]
+        try:
+            self._opened[name] = self.views._for_tab(name)  # noqa: SLF001
+        except LowerlensError as error:
+            self._opened[name] = str(error)
+
+    def content(self) -> Content:
+        names = list(self.views)
+        panes = [[self._opened[name]] if name in self._opened else [] for name in names]
+        titles = [name.capitalize() for name in names]
+        return Content(titles, panes, self.position, self._banners, self._opened[names[self.position]])
 
     def close(self) -> None:
-        # The tabs close their views in turn, and this is one of them.
-        holders, self._tabs, self._box = (self._tabs, self._box), None, None
-        for holder in filter(None, holders):
-            holder.close()
-        super().close()
+        self.views._close()  # noqa: SLF001
 
-    def _ipython_display_(self) -> None:
-        self._box = self._box or ipywidgets.VBox([self]).add_class("ll-holder")
-        display_with_image(self._box, shown_scene(self))
+    def _run_rewrite(self, scene: Scene, name: str) -> None:
+        """The result opens in a tab of its own. A rewrite that is run from there takes that result further."""
+        subject = scene.subject.after if isinstance(scene.subject, Rewrite) else self._artifact
+        result = result_scene(run_rewrite(subject, name))
+        self._replace_from(self._own_tabs, {_RESULT: lambda: result})
+        self.open(self._own_tabs)
+        self.follow_with_graphs(_RESULT)
+        self._changed()
+
+    def follow_with_graphs(self, name: str) -> None:
+        """The last tabs are the graphs of the result in this one, which its controls can replace."""
+        result, position = self.views[name], len(self.views)
+
+        def follow(_change: object) -> None:
+            self._replace_from(position, graph_tabs(result.subject))
+            if self.position >= position:
+                self.open(self.position if self.position < len(self.views) else position - 1)
+            self._changed()
+
+        self._replace_from(position, graph_tabs(result.subject))
+        result.observe(follow, "_scene")
+
+    def _replace_from(self, position: int, scenes: _Scenes) -> None:
+        for name in list(self.views)[position:]:
+            self._opened.pop(name, None)
+        self.views._replace_from(position, scenes)  # noqa: SLF001
 
 
-def standalone_view(model: Model) -> View:
-    """Layers have buttons for the rewrites that their findings name."""
-    scene = scene_of(model)
-    if not isinstance(model, Layers) or not isinstance(artifact := artifact_of(model), Artifact):
-        return View(scene)
-    rewrites = rewrites_of(artifact, "layers", model.findings["message"])
-    return _ViewWithRewrites(replace(scene, rewrites=rewrites), artifact) if rewrites else View(scene)
-
-
-def message_widget(text: str, is_note: bool = False) -> Any:
-    """A plain sentence. The two classes keep MathJax away from dollar signs."""
-    style = f"border-left:3px solid {'#4e8fd0' if is_note else '#cc3311'};padding:4px 10px;line-height:1.5"
-    return ipywidgets.HTML(
-        f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(printable(text))}</div>'
-    )
-
-
-class LinkedViews(ipywidgets.Tab):  # type: ignore[misc]
+class LinkedViews(Holder):
     """`views` has each tab's view by name. `selection` and `selected` are those of the open one."""
 
-    children: tuple[Any, ...]
-    selected_index: int | None
-
-    def __init__(self, subject: Artifact | Accuracy | Sensitivity | Rewrite[Any], only: View | None = None) -> None:
-        """`only` is a view of the subject that takes the place of all its tabs."""
-        if isinstance(subject, Accuracy):
-            tabs, self._artifact, self._label = accuracy_tabs(subject), compared_of(subject).candidate, subject.name
-        elif isinstance(subject, Sensitivity | Quantization):
-            tabs, self._artifact, self._label = precision_tabs(subject), program_of(subject), subject.name
-        elif isinstance(subject, Rewrite):
-            tabs, self._artifact, self._label = rewrite_tabs(subject), subject.after, subject.name
-        else:
-            tabs, self._artifact, self._label = {} if only else tabs_of(subject), subject, label_of(subject)
-        self.views = Views(tabs, self._run_rewrite)
-        if only is not None:
-            self.views._adopt(only)  # noqa: SLF001
-        self._own_tabs = len(self.views)
-        panes = [ipywidgets.Box() for _ in self.views]
-        super().__init__(
-            panes, titles=[name.capitalize() for name in self.views], layout={"width": "100%", "margin": "0"}
-        )
-        self.add_class("ll-tabs")
-        if isinstance(subject, Quantization):
-            self._follow_with_graphs(self.views["changes"])
-        self.observe(self._open, "selected_index")
-        self._open()
-
-    @property
-    def selection(self) -> list[int]:
-        return self._current.selection
-
-    @selection.setter
-    def selection(self, rows: list[int]) -> None:
-        self._current.selection = rows
-
-    @property
-    def selected(self) -> pd.DataFrame:
-        return self._current.selected
+    def __init__(self, scenes: _Scenes, artifact: Artifact, label: str, result_tab: str | None = None) -> None:
+        """`result_tab` shows a rewrite, whose graphs then follow in tabs of their own."""
+        self._tabs, self._label = Tabs(scenes, artifact, self._update), label
+        self.views = self._tabs.views
+        if result_tab is not None:
+            self._tabs.follow_with_graphs(result_tab)
+        super().__init__()
 
     @property
     def subject(self) -> Any:
@@ -133,111 +111,95 @@ class LinkedViews(ipywidgets.Tab):  # type: ignore[misc]
         return self._current.subject
 
     @property
-    def _current(self) -> View:
-        if self.selected_index is None:
-            raise UsageError(f"No tab is open. `views` has {listed(self.views)}.")
-        return self.views._for_tab(list(self.views)[self.selected_index])  # noqa: SLF001
+    def selected_index(self) -> int:
+        """The position of the open tab in `views`."""
+        return self._tabs.position
 
-    def _open(self, _change: object = None) -> None:
-        if self.selected_index is None:
-            return
-        pane = self.children[self.selected_index]
-        try:
-            pane.children = [self._current]
-        except LowerlensError as error:
-            pane.children = [message_widget(str(error))]
+    @selected_index.setter
+    def selected_index(self, position: int) -> None:
+        self._tabs.open(position)
+        self._update()
 
-    def _run_rewrite(self, scene: Scene, name: str) -> None:
-        """The result opens in a tab of its own. A rewrite that is run from there takes that result further."""
-        subject = scene.subject.after if isinstance(scene.subject, Rewrite) else self._artifact
-        result = result_scene(run_rewrite(subject, name))
-        self.views._replace_from(self._own_tabs, {_RESULT: lambda: result})  # noqa: SLF001
-        self._follow_with_graphs(self.views[_RESULT])
-        self.selected_index = self._own_tabs
-        self._open()
+    def _compose(self) -> Content:
+        return self._tabs.content()
 
-    def _follow_with_graphs(self, result: View) -> None:
-        """The last tabs are the graphs of the result on show, which its controls can replace."""
-        result.observe(add := partial(self._add_graphs, result, len(self.views)), "_scene")
-        add()
-
-    def _add_graphs(self, result: View, position: int, _change: object = None) -> None:
-        self.views._replace_from(position, graph_tabs(result.subject))  # noqa: SLF001
-        kept, gone = self.children[:position], self.children[position:]
-        self.children = (*kept, *(ipywidgets.Box() for _ in range(len(self.views) - len(kept))))
-        self.titles = [name.capitalize() for name in self.views]
-        for pane in gone:
-            pane.close()
+    def _answer_own(self, request: dict[str, Any], _buffers: object) -> None:
+        self.selected_index = request["tab"]
 
     def close(self) -> None:
         if self.comm is not None:
-            self.views._close()  # noqa: SLF001
-            close_children(self)
+            self._tabs.close()
         super().close()
-
-    def _ipython_display_(self) -> None:
-        display_with_image(self, open_scene(self))
 
     def __repr__(self) -> str:
         return printable(f"<views of {without_private_paths(self._label)}: {listed(self.views)}>")
 
 
-def open_scene(tabs: LinkedViews) -> Scene | None:
-    with suppress(LowerlensError):
-        return shown_scene(tabs._current)  # noqa: SLF001
-    return None
+class _LayersWithRewrites(LinkedViews):
+    """It stands for its layers, also once a rewrite's result has opened in a second tab."""
+
+    def _compose(self) -> Content:
+        return super()._compose()._replace(current=self.views["layers"])
+
+    def __repr__(self) -> str:
+        return repr(self.views["layers"])
 
 
-class BuildViews(ipywidgets.VBox):  # type: ignore[misc]
+class BuildViews(Holder):
     """The view of a comparison and, beneath it while two builds are selected, their review or diff."""
-
-    children: tuple[Any, ...]
-    selection = traitlets.Any([])
 
     def __init__(self, comparison: Comparison) -> None:
         self.subject, self.views = comparison, {"builds": View(scene_of(comparison))}
-        super().__init__([self.views["builds"]], layout={"width": "100%"})
-        self.add_class("ll-holder")
+        self._below: list[View | str] = []
         self.views["builds"].observe(self._open_pair, "selection")
+        super().__init__()
 
-    @traitlets.validate("selection")
-    def _pass_down(self, proposal: Any) -> list[int]:
-        self.views["builds"].selection = proposal["value"]
-        return list(self.views["builds"].selection)
-
-    @property
-    def selected(self) -> pd.DataFrame:
-        return self.views["builds"].selected
+    def _compose(self) -> Content:
+        return Content(["Builds"], [[self.views["builds"], *self._below]], current=self.views["builds"])
 
     def _open_pair(self, _change: object) -> None:
-        own, *stale = self.children
-        self.views, below = {"builds": own}, []
+        own, *stale = self.views.values()
+        self.views, self._below = {"builds": own}, []
         if len(own.selection) == 2:
             try:
                 result = pair_result(self.subject, *own.selected["build"])
-                below = [self.views.setdefault(type(result).__name__.lower(), View(scene_of(result)))]
+                self._below = [self.views.setdefault(type(result).__name__.lower(), View(scene_of(result)))]
             except LowerlensError as error:
-                below = [message_widget(str(error))]
-        self.children, self.selection = (own, *below), own.selection
-        for each in stale:
-            each.close()
+                self._below = [str(error)]
+        self._update()
+        for view in stale:
+            view.close()
 
     def close(self) -> None:
-        close_children(self)
+        if self.comm is not None:
+            for view in self.views.values():
+                view.close()
         super().close()
-
-    def _ipython_display_(self) -> None:
-        display_with_image(self, shown_scene(self.views["builds"]))
 
     def __repr__(self) -> str:
         return repr(self.views["builds"])
 
 
-def view_of(subject: Artifact | Model) -> Any:
+def _standalone_view(model: Model) -> View | Holder:
+    """Layers have buttons for the rewrites that their findings name."""
+    scene = scene_of(model)
+    if isinstance(model, Layers) and isinstance(artifact := artifact_of(model), Artifact):
+        rewrites = rewrites_of(artifact, "layers", model.findings["message"])
+        if rewrites:
+            return _LayersWithRewrites({"Layers": partial(replace, scene, rewrites=rewrites)}, artifact, model.name)
+    return connected(View(scene))
+
+
+def view_of(subject: Artifact | Model) -> View | Holder:
+    if isinstance(subject, Artifact):
+        return LinkedViews(tabs_of(subject), subject, label_of(subject))
     if isinstance(subject, Comparison):
         return BuildViews(subject)
-    if isinstance(subject, Artifact | Accuracy | Sensitivity | Quantization) or (
-        isinstance(subject, Rewrite) and changes_graph(subject)
-    ):
-        return LinkedViews(subject)
-    return standalone_view(subject)
+    if isinstance(subject, Accuracy):
+        return LinkedViews(accuracy_tabs(subject), compared_of(subject).candidate, subject.name)
+    if isinstance(subject, Sensitivity | Quantization):
+        result_tab = "changes" if isinstance(subject, Quantization) else None
+        return LinkedViews(precision_tabs(subject), program_of(subject), subject.name, result_tab)
+    if isinstance(subject, Rewrite) and changes_graph(subject):
+        return LinkedViews(rewrite_tabs(subject), subject.after, subject.name)
+    return _standalone_view(subject)

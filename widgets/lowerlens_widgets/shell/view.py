@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,13 +30,15 @@ class Answering(anywidget.AnyWidget):
     _esm = traitlets.Unicode().tag(sync=True)
     _css = bundler.styles()
 
-    def __init__(self, view: str, **traits: Any) -> None:
-        path = bundler.VIEWS[view]
-        super().__init__(_esm=f'{bundler.joined(path)}export default modules["{path}"];', **traits)
+    def __init__(self, script: str, **traits: Any) -> None:
+        super().__init__(_esm=script, **traits)
         self.on_msg(self._hear)
 
     def _answer(self, request: dict[str, Any], buffers: list[Any]) -> dict[str, Any] | None:
         raise NotImplementedError
+
+    def _worded(self, message: str) -> str:
+        return printable(message)
 
     def _hear(self, _widget: object, request: dict[str, Any], buffers: list[Any]) -> None:
         self.send({"id": request.get("id")})
@@ -43,17 +46,10 @@ class Answering(anywidget.AnyWidget):
         try:
             reply = self._answer(request, buffers) or {}
         except LowerlensError as error:
-            reply = {"error": printable(str(error))}
+            reply = {"error": self._worded(str(error))}
         finally:
             blobs = [reply.pop("blob")] if "blob" in reply else None
             self.send({"id": request.get("id"), "reply": reply}, blobs)
-
-
-def close_children(box: Any) -> None:
-    """ipywidgets holds every widget until it is closed, and closing a box does not close what is in it."""
-    for child in getattr(box, "children", ()):
-        close_children(child)
-        child.close()
 
 
 class _Rows(traitlets.TraitType[list[int], Any]):
@@ -63,7 +59,7 @@ class _Rows(traitlets.TraitType[list[int], Any]):
         return as_selection(value, len(shown_scene(view).rows))
 
 
-def _sent_rows(rows: list[int], view: "View") -> list[int] | dict[str, Any]:
+def sent_rows(rows: list[int], view: "View") -> list[int] | dict[str, Any]:
     """A view that can ask is sent only the start of a long selection, with a mark to tell it from the next."""
     if (items := items_of(rows)) is not None:
         return {"rows": list(rows), "items": items}
@@ -75,13 +71,40 @@ def _sent_rows(rows: list[int], view: "View") -> list[int] | dict[str, Any]:
 class View(Answering):
     """A view. `selection` holds row numbers and syncs both ways; `selected` is those rows."""
 
-    selection = _Rows([]).tag(sync=True, to_json=_sent_rows)
+    selection = _Rows([]).tag(sync=True, to_json=sent_rows)
     _scene = traitlets.Dict().tag(sync=True)
 
     def __init__(self, scene: Scene, run_rewrite: Callable[[Scene, str], None] | None = None) -> None:
         """`run_rewrite` is for the tabs, which have somewhere to show the result."""
         self._shown, self._run_rewrite = scene, run_rewrite
-        super().__init__(scene.view, _scene=encode(scene))
+        # Set by a holder that draws this view.
+        self._on_change: Callable[[], None] | None = None
+        self._scene = encode(scene)
+
+    @cached_property
+    def _model_id(self) -> str:
+        """A view in a tab reaches the browser through its holder, and becomes a widget of its own only if displayed.
+
+        So its scene is not sent twice, and it can be built outside a cell, where marimo allows no new widget. Every
+        host asks for this id before it displays a widget.
+        """
+        super().__init__(bundler.view_script(self._shown.view))
+        return str(self.comm.comm_id)
+
+    @property
+    def model_id(self) -> str:
+        _ = self._model_id
+        return str(self.comm.comm_id)
+
+    def send_state(self, key: Any = None) -> None:
+        super().send_state(key)
+        self._tell_holder()
+
+    @traitlets.observe("selection", "_scene")
+    def _tell_holder(self, _change: object = None) -> None:
+        """Changes that are held back go together, when `send_state` ends the hold."""
+        if self._on_change and not self._holding_sync:
+            self._on_change()
 
     @property
     def selected(self) -> pd.DataFrame:
@@ -115,6 +138,12 @@ class View(Answering):
 
     def __repr__(self) -> str:
         return printable(f"<{self._shown.view} view: {without_private_paths(self._shown.headline)}>")
+
+
+def connected(view: View) -> View:
+    """For a view by itself. In marimo a widget lasts as long as the cell that it was connected in."""
+    _ = view.model_id
+    return view
 
 
 def shown_scene(view: View) -> Scene:

@@ -1,4 +1,5 @@
 // The only way that elements are made. Strings become text nodes, so a name from a file is never markup.
+import { focusedIn } from "./focus.js";
 
 /** An element from a tag such as "div.ll-row", its properties and its children. */
 export function element(tag, properties = {}, ...children) {
@@ -22,15 +23,15 @@ const nameOf = (node) =>
 
 /** If this removes the element that has the focus, its like among the new ones gets it, or else the view. */
 export function fill(parent, ...children) {
-  const focused = document.activeElement;
-  const name = focused !== parent && parent.contains(focused) && nameOf(focused);
+  const focused = focusedIn(parent);
+  const name = focused && focused !== parent && nameOf(focused);
   parent.replaceChildren(
     ...children.flat().filter((child) => child !== null && child !== undefined && child !== false),
   );
   if (!name) return;
   const candidates = parent.querySelectorAll("[aria-rowindex], :is(button, select, input):not([tabindex='-1'])");
   const like = [...candidates].find((each) => nameOf(each) === name);
-  (like ?? parent.closest(".ll-view"))?.focus({ preventScroll: true });
+  (like ?? parent.closest(".ll-view, .ll-holder"))?.focus({ preventScroll: true });
 }
 
 export function download(name, type, text) {

@@ -1,184 +1,37 @@
-// The explorer's ways to a file: a sample, a path, the server's folders, an upload, and pasted text.
+// The explorer: a chooser and a menu of the open files, above their tabs. `explorer.py` is the other end.
+import { createChooser } from "./chooser.js";
 import { element, fill } from "./dom.js";
-import { connect } from "./kernel.js";
-import { guardKeys } from "./panel.js";
-import { readTheme, watchTheme } from "./pen.js";
-import { button } from "./toolbar.js";
-import { counted, formatBytes } from "./units.js";
+import { createHolder } from "./holder.js";
+import { listenTo } from "./kernel.js";
+import { menu } from "./toolbar.js";
 
-// A picker for the files of the machine that the kernel runs on. Files of several folders can be ticked together.
+// Drawing the picture for a saved notebook holds the kernel, so it waits until the user has stopped changing tabs.
+const PICTURE_DELAY_MS = 800;
 
-function createPicker(ask) {
-  const box = element("div.ll-picker", { hidden: true, role: "group", "aria-label": "Files on the server" });
-  const ticked = new Set();
-  const openTicked = element("button.ll-button", { onclick: () => open([...ticked]) });
-
-  function tick(path, isTicked) {
-    ticked[isTicked ? "add" : "delete"](path);
-    Object.assign(openTicked, { disabled: !ticked.size, textContent: `Open ${counted(ticked.size, "ticked file")}` });
-  }
-
-  async function open(paths) {
-    if (!(await ask({ paths }))) return;
-    ticked.clear();
-    box.hidden = true;
-  }
-
-  const entry = ({ name, path, size, isFolder }) =>
-    element(
-      "div.ll-inputs",
-      {},
-      element("input", {
-        type: "checkbox",
-        checked: ticked.has(path),
-        "aria-label": `Tick ${name}`,
-        onchange: ({ target }) => tick(path, target.checked),
-      }),
-      element(
-        "button.ll-link",
-        { onclick: () => (isFolder ? show(path) : open([path])) },
-        isFolder ? `${name}/` : name,
-      ),
-      element("span.ll-muted", {}, formatBytes(size)),
-    );
-
-  async function show(wanted) {
-    const reply = await ask({ folder: wanted });
-    if (!reply) return;
-    const { folder, parent, entries, more } = reply;
-    tick(null, false);
-    fill(
-      box,
-      element(
-        "div.ll-inputs",
-        {},
-        button("↑", "Parent folder", () => show(parent)),
-        element("b", {}, folder),
-        openTicked,
-      ),
-      element("div.ll-entries", {}, entries.map(entry), !entries.length && "This folder is empty"),
-      more > 0 && element("div.ll-muted", {}, `${counted(more, "more file")} not listed; type the path of one`),
-    );
-    box.hidden = false;
-  }
-  return { box, toggle: (folder) => (box.hidden ? show(folder) : (box.hidden = true)) };
-}
-
-// Files go to the kernel in chunks, since Jupyter's server drops the connection at a message above 10 MiB.
-
-const CHUNK_BYTES = 4 * 2 ** 20;
-// A chunk is heard of only once all of it has crossed the network.
-const PATIENCE_MS = 60000;
-
-function createUpload({ ask, alert }) {
-  const [bar, amount] = [element("progress", { "aria-label": "Sent so far" }), element("span.ll-muted")];
-  const box = element("div.ll-inputs", { hidden: true }, bar, amount);
-
-  async function sendAll(files) {
-    const total = files.reduce((sum, file) => sum + file.size, 0);
-    const batch = Math.random().toString(36).slice(2);
-    let sent = 0;
-    for (const [number, file] of files.entries()) {
-      for (let offset = 0; offset === 0 || offset < file.size; offset += CHUNK_BYTES) {
-        Object.assign(bar, { max: total || 1, value: sent });
-        fill(amount, `${file.name}: ${formatBytes(sent)} of ${formatBytes(total)}`);
-        const chunk = await file.slice(offset, offset + CHUNK_BYTES).arrayBuffer();
-        if (!(await ask({ batch, number, name: file.name }, [chunk], PATIENCE_MS))) return;
-        sent += chunk.byteLength;
-      }
-    }
-    box.hidden = true;
-    await ask({ uploaded: batch });
-  }
-
-  async function send(files) {
-    // A kernel that is gone should be noticed before a chunk has waited for it.
-    if (!files.length || !(await ask({}))) return;
-    box.hidden = false;
-    try {
-      await sendAll(files);
-    } catch (error) {
-      fill(alert, `The browser cannot read that; a folder cannot be uploaded, but its files can. ${error.message}`);
-    }
-    box.hidden = true;
-  }
-  return { box, send };
-}
-
-function acceptDrops(root, send) {
-  const over = (isOver) => (event) => {
-    if (!event.dataTransfer?.types.includes("Files")) return;
-    event.preventDefault();
-    event.stopPropagation();
-    root.classList.toggle("ll-dropping", isOver);
-    if (event.type === "drop") send([...event.dataTransfer.files]);
-  };
-  Object.assign(root, {
-    ondragenter: over(true),
-    ondragover: over(true),
-    ondragleave: over(false),
-    ondrop: over(false),
-  });
-}
-
-const row = (label, ...parts) => element("div.ll-inputs", {}, element("span.ll-lead", {}, label), ...parts);
-
-export function render({ model, el }) {
-  const root = element("div.ll-view.ll-chooser.tex2jax_ignore.mathjax_ignore");
+export function render({ model, el }, modules) {
   const finished = new AbortController();
-  const kernel = connect(model, root, finished.signal);
-  const [picker, upload, samples] = [createPicker(kernel.ask), createUpload(kernel), model.get("_samples")];
+  const { root, above, kernel } = createHolder(model, modules, finished.signal);
+  const files = element("div.ll-files");
+  let timer = 0;
 
-  const menu = element(
-    "select.ll-entry",
-    { "aria-label": "Sample", onchange: () => menu.value && kernel.ask({ sample: menu.value }) },
-    element("option", { value: "" }, "Choose a bundled file"),
-    samples.map(([name, text]) => element("option", { value: name }, `${name}: ${text}`)),
-  );
-  const typed = () => path.value.trim().replace(/^(['"])(.*)\1$/, "$2");
-  const path = element("input.ll-entry", {
-    "aria-label": "Path",
-    placeholder: "model.pte, then Enter; or drop files here",
-    onkeydown: (event) => event.key === "Enter" && typed() && kernel.ask({ paths: [typed()] }),
-  });
-  const files = element("input", {
-    type: "file",
-    multiple: true,
-    hidden: true,
-    onchange() {
-      upload.send([...files.files]);
-      // Or the same file, exported again, would be no change.
-      files.value = "";
-    },
-  });
-  const text = element("textarea.ll-entry", {
-    "aria-label": "Text",
-    placeholder: "Paste MIGraphX IR, a text proto or C-Kernel JSON",
-    rows: 2,
-  });
-  fill(
-    root,
-    row("Sample", menu),
-    row(
-      "Path",
-      path,
-      button("Browse…", "Browse the server's folders", () => picker.toggle(typed())),
-      button("Upload…", "Upload files; a trace and its program can go together", () => files.click()),
+  function showFiles() {
+    const { labels = [], chosen } = model.get("_files");
+    files.hidden = labels.length < 2;
+    fill(
       files,
-    ),
-    picker.box,
-    upload.box,
-    row(
-      "Text",
-      text,
-      button("Open", "Open what is pasted", () => upload.send([new File([text.value], "pasted text")])),
-    ),
-    kernel.alert,
-  );
+      menu("File", labels, chosen, (at) => kernel.ask({ file: at })),
+    );
+  }
+
+  function askForPicture() {
+    clearTimeout(timer);
+    timer = setTimeout(() => finished.signal.aborted || kernel.tell({ picture: true }), PICTURE_DELAY_MS);
+  }
+
+  root.classList.add("ll-explorer");
+  fill(above, model.get("_samples") && createChooser(model, finished.signal), files);
+  showFiles();
+  listenTo(model, { "change:_files": showFiles, "change:_layout": askForPicture }, finished.signal);
   el.append(root);
-  acceptDrops(root, upload.send);
-  guardKeys(root, finished.signal);
-  readTheme(root, []);
-  watchTheme(() => readTheme(root, []), finished.signal);
   return () => finished.abort();
 }

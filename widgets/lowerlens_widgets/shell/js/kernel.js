@@ -8,7 +8,7 @@ const SILENCE = "The kernel does not answer. If it is busy, wait; if it was rest
 
 /**
  * `ask` gives the kernel's reply, or null after a failure; `undo` is called when it has had no effect. `fetch` is for
- * data: it changes nothing, so the view stays as it is meanwhile.
+ * data: it changes nothing, so the view stays as it is meanwhile. So it does for `tell`, which needs no data back.
  */
 export function connect(model, root, signal, undo = () => {}) {
   const alert = element("div.ll-alert", { role: "alert" });
@@ -53,10 +53,11 @@ export function connect(model, root, signal, undo = () => {}) {
     return reply && decodeScene(reply);
   }
 
+  const tell = (message) => send(message, [], PATIENCE_MS, true);
   const areAllQuiet = () => [...waiting.values()].every(({ isQuiet }) => isQuiet);
   const listeners = { "msg:custom": hear, comm_live_update: () => waiting.size && settle(SILENCE, areAllQuiet()) };
   listenTo(model, listeners, signal);
-  return { alert, ask, fetch };
+  return { alert, ask, fetch, tell };
 }
 
 export function listenTo(model, listeners, signal) {

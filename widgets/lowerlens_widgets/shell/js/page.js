@@ -1,6 +1,8 @@
 // An exported page: the same views, with a stand-in for the model that a kernel would keep.
 import { carriedRows, decodeScene, hasMethodOf, placesOf, rowsAt } from "./columns.js";
-import { element, fill } from "./dom.js";
+import { element } from "./dom.js";
+import { banner, createTabStrip } from "./tabs.js";
+import { followTheme } from "./theme.js";
 
 function unpack({ spec, blob }) {
   const text = atob(blob);
@@ -66,24 +68,25 @@ function passSelection(from, models) {
   }
 }
 
-/** `files` has the tabs of each file; `modules` has each view's module by its path. */
+/** `files` has the tabs and the banners of each file; `modules` has each view's module by its path. */
 export function showPage(parent, files, modules) {
-  for (const tabs of files) {
+  for (const { tabs, banners } of files) {
     const models = tabs.map(standInModel);
-    const panes = tabs.map(() => element("div"));
-    const bar = element("nav", { hidden: tabs.length < 2 });
+    const panes = tabs.map(() => element("div.ll-pane", { role: "tabpanel" }));
+    const titles = tabs.map(({ title }) => title);
     const open = (chosen) => {
-      const tab = ({ title }, at) =>
-        element("button", { "aria-selected": at === chosen, onclick: () => open(at) }, title);
-      fill(bar, tabs.map(tab));
+      strip.show(titles, chosen);
       panes.forEach((pane, at) => (pane.hidden = at !== chosen));
       if (!panes[chosen].firstChild) modules[tabs[chosen].module].render({ model: models[chosen], el: panes[chosen] });
     };
+    const strip = createTabStrip(open);
     for (const model of models) {
       model.on("saved", () => passSelection(model, models));
       model.on("chosen", (request) => passMode(model, models, request));
     }
-    parent.append(element("section", {}, bar, panes));
+    const section = element("section.ll-holder", {}, banners.map(banner), strip.box, panes);
+    parent.append(section);
+    followTheme(section);
     open(0);
   }
 }

@@ -1,4 +1,4 @@
-// Everything that views draw with: fitted text, the theme's colours, and two pens with the same methods.
+// Everything that views draw with: fitted text, and two pens with the same methods.
 // One draws on a canvas and one writes SVG, so a picture can be exported as it is drawn.
 
 /** The text, shortened to fit `width`: first by its namespace, then with an ellipsis, and at last to nothing. */
@@ -46,30 +46,6 @@ export function hexLines(hex, offset, perLine = 8) {
     lines.push(`${place}  ${line.join(" ").padEnd(3 * perLine)} ${String.fromCharCode(...letters)}`);
   }
   return lines;
-}
-
-const COLOURS = ["paper", "ink", "muted", "rule", "grid", "wash", "neutral", "accent", "alarm"];
-
-function isDark() {
-  const { dataset, classList } = document.body;
-  if (dataset.jpThemeLight) return dataset.jpThemeLight === "false";
-  if (classList.contains("vscode-light") || classList.contains("vscode-dark")) return classList.contains("vscode-dark");
-  return matchMedia("(prefers-color-scheme: dark)").matches;
-}
-
-/** The style sheet's colours, for a canvas. Fills are the same in both themes, and so is the text on them. */
-export function readTheme(root, palette) {
-  root.classList.toggle("ll-dark", isDark());
-  const style = getComputedStyle(root);
-  const theme = Object.fromEntries(COLOURS.map((name) => [name, style.getPropertyValue(`--ll-${name}`).trim()]));
-  return { ...theme, font: style.fontFamily, onFill: "#15191e", fill: (index) => palette[index] ?? theme.neutral };
-}
-
-export function watchTheme(changed, signal) {
-  const observer = new MutationObserver(changed);
-  observer.observe(document.body, { attributeFilter: ["data-jp-theme-light", "class"] });
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", changed, { signal });
-  signal.addEventListener("abort", () => observer.disconnect());
 }
 
 const MOST_CACHED_WIDTHS = 20000;

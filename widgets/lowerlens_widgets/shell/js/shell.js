@@ -2,10 +2,11 @@
 
 import { decodeScene, matchingRows } from "./columns.js";
 import { element, fill } from "./dom.js";
+import { guardKeys, keepFocus } from "./focus.js";
 import { connect, listenTo } from "./kernel.js";
-import { createPanel, guardKeys } from "./panel.js";
-import { readTheme, watchTheme } from "./pen.js";
+import { createPanel } from "./panel.js";
 import { createTable } from "./table.js";
+import { readTheme, watchTheme } from "./theme.js";
 import { callRow, createToolbar, kernelControl, legendEntry, memoryStrip, rewriteButtons, saveRow } from "./toolbar.js";
 import { formatCount } from "./units.js";
 
@@ -72,6 +73,7 @@ export const renderer =
       requestAnimationFrame(() => shown.redraw());
     }, finished.signal);
     guardKeys(root, finished.signal);
+    keepFocus(root, finished.signal);
     return () => {
       resizes.disconnect();
       finished.abort();
@@ -201,8 +203,6 @@ function mount(root, { alert, ask, fetch }, model, createView, memory) {
   const table = createTable(ui, view.table);
   const toolbar = createToolbar(actions, view, memory.query);
   root.onkeydown = toolbar.keydown;
-  // A click on what cannot take the focus gives the view the keys.
-  root.onclick = () => root.contains(document.activeElement) || root.focus({ preventScroll: true });
   root.ariaRoleDescription = "view";
   fill(
     root,
