@@ -26,7 +26,8 @@ def run() -> None:
             print(f"lowerlens: {error}" if is_usage else traceback.format_exc(), file=sys.stderr, flush=True)
         finally:  # Neither a failure to print nor the flush at exit may change the status.
             os._exit(2 if is_usage else CRASHED)
-    main(prog_name="lowerlens")
+    # On Windows click would expand every argument, even a quoted glob that stands for one side or a pattern of modules.
+    main(prog_name="lowerlens", windows_expand_args=False)
 
 
 if __name__ == "__main__":

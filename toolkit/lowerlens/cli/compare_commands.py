@@ -273,7 +273,7 @@ def compare(
     to = {name: settings.pop(name) for name in ("html", "markdown", "json_path", "overwrite")}
     with running.runner_output():
         result = lowerlens.compare(
-            _named_builds(builds),
+            _named_builds(options.expanded(builds)),
             running.given(inputs),
             run=not no_run,
             method=method or None,

@@ -38,7 +38,7 @@ _MOST_FINDINGS = 30
 def info(files: tuple[str, ...], as_json: bool, **companions: Any) -> None:
     """Print a summary of each file, and its findings."""
     described, has_failed = [], False
-    for path in files:
+    for path in options.expanded(files):
         try:
             artifact = options.open_file(path, **companions)
             facts = {
@@ -140,7 +140,7 @@ def report(files: tuple[str, ...], output: str, overwrite: bool, **companions: A
     """Write every view of each file as one page that needs no kernel and no network."""
     from lowerlens_widgets.shell.export import save_report
 
-    artifacts = load_together(map(options.source_of, files), **options.given(companions))
+    artifacts = load_together(map(options.source_of, options.expanded(files)), **options.given(companions))
     for artifact in artifacts:
         for each in joining_findings(artifact):
             say(named_message(artifact, each))

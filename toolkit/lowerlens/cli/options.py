@@ -1,7 +1,9 @@
 """Options that several commands share."""
 
+import glob
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -75,6 +77,17 @@ def _set_limit(name: str, context: click.Context, _option: click.Parameter, text
         context.find_root().call_on_close(partial(setattr, limits, name, getattr(limits, name)))
         setattr(limits, name, parse_limit(text, flag_of(name)))
         sys.setrecursionlimit(max(sys.getrecursionlimit(), min(_CALLS_PER_LEVEL * limits.depth, _MOST_CALLS)))
+
+
+def expanded(words: Sequence[str]) -> tuple[str, ...]:
+    """For a list of files. The shells of Windows leave a glob to the program."""
+    if sys.platform != "win32":
+        return tuple(words)
+    matches = (
+        [] if is_address(word) or os.path.lexists(word) else sorted(glob.glob(os.path.expanduser(word)))  # noqa: PTH111, PTH207
+        for word in words
+    )
+    return tuple(each for word, found in zip(words, matches, strict=True) for each in found or [word])
 
 
 def source_of(path: str) -> Any:

@@ -5,6 +5,7 @@ GitHub's runner takes a line for a command if it starts with `::` after any whit
 microsoft/azure-pipelines-agent). The log is often a pipe away, or outside a container, so these are always escaped.
 """
 
+import errno
 import os
 import re
 import sys
@@ -89,7 +90,10 @@ def closed_pipe_forgiven(err: bool = False) -> Iterator[None]:
     """A reader such as `head` closes the pipe once it has what it wanted. The command goes on to its own status."""
     try:
         yield
-    except BrokenPipeError:
+    except OSError as error:
+        # Windows says of a closed pipe that an argument is invalid.
+        if not isinstance(error, BrokenPipeError) and (sys.platform, error.errno) != ("win32", errno.EINVAL):
+            raise
         _drop(sys.stderr if err else sys.stdout)
 
 

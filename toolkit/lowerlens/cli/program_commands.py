@@ -1,6 +1,8 @@
 """The commands for ExecuTorch programs: optimize, rewrite and record."""
 
 import shlex
+import subprocess
+import sys
 from typing import Any
 
 import click
@@ -173,4 +175,5 @@ def record(
             **settings,
         )
     recorded = counted(len(list(folders[0].glob("*.etdp"))), "process", "processes")
-    say(f"Recorded {recorded} a side. Next: lowerlens review {shlex.join(map(str, folders))}")
+    quoted = subprocess.list2cmdline(folders) if sys.platform == "win32" else shlex.join(map(str, folders))
+    say(f"Recorded {recorded} a side. Next: lowerlens review {quoted}")

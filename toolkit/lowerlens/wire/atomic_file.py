@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 import stat
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -99,6 +100,8 @@ def _write_failures(path: PathLike) -> Iterator[None]:
         ) from None
     except OSError as error:
         reason = "it is a link that leads back to itself" if error.errno == errno.ELOOP else error.strerror
+        if sys.platform == "win32" and isinstance(error, PermissionError):
+            reason = "it is open in another program, or is read-only"
         raise FileError(f"{path}: cannot be written: {reason}. Nothing was changed.") from error
 
 
@@ -150,7 +153,9 @@ def _move_all(saves: Sequence[_Save]) -> None:
         for save in saves:
             with _write_failures(save.path):
                 if save.overwrite and save.target.exists():
-                    shutil.copymode(save.target, save.partial)
+                    # The only mode of Windows is read-only, and such a file could not be cleared away.
+                    if sys.platform != "win32":
+                        shutil.copymode(save.target, save.partial)
                     keep_readable(save.target)
                 if save is not saves[-1]:
                     undoing.enter_context(_undone_on_failure(save))

@@ -33,18 +33,27 @@ def turn_at(path: Path, patience_s: float) -> Iterator[None]:
     deadline = time.monotonic() + patience_s
     while time.monotonic() < deadline:
         with ExitStack() as cleanups:
-            file, is_ours = cleanups.enter_context(path.open("ab")), False
-            with suppress(BlockingIOError, FileNotFoundError):
-                cleanups.enter_context(locked(file))
-                # The last holder may have removed this file before it let go.
-                is_ours = os.path.samestat(os.fstat(file.fileno()), path.stat())
-            if is_ours:
-                cleanups.callback(remove_quietly, path)
-                file.close()
+            if _take_turn(path, cleanups):
                 yield
                 return
         time.sleep(_POLL_S)
     raise TimeoutError(errno.ETIMEDOUT, "another save is still at work on it")
+
+
+def _take_turn(path: Path, cleanups: ExitStack) -> bool:
+    if sys.platform == "win32":
+        # Windows removes such a file when its handle is closed, however the process ends. Meanwhile it denies access.
+        with suppress(FileExistsError, PermissionError):
+            cleanups.callback(os.close, os.open(path, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY))
+            return True
+        return False
+    with path.open("ab") as file, suppress(BlockingIOError, FileNotFoundError):
+        cleanups.enter_context(locked(file))
+        # The last holder may have removed this file before it let go.
+        if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+            cleanups.callback(remove_quietly, path)
+            return True
+    return False
 
 
 def remove_quietly(path: Path) -> None:

@@ -34,9 +34,8 @@ def digest(path: Path) -> str:
 def write_manifest(folder: Path, methods: Sequence[str] = ()) -> None:
     # As JSON's escapes, a name that is not UTF-8 survives.
     files = {path.name: digest(path) for path in sorted(folder.iterdir())}
-    (folder / MANIFEST).write_text(
-        json.dumps({"version": _VERSION, "files": files, "methods": list(methods)}, indent=2) + "\n"
-    )
+    text = json.dumps({"version": _VERSION, "files": files, "methods": list(methods)}, indent=2)
+    (folder / MANIFEST).write_bytes(f"{text}\n".encode())
 
 
 def read_manifest(folder: Path) -> Manifest:

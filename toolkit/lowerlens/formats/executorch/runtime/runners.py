@@ -159,6 +159,8 @@ def _split(command: str | Sequence[PathLike]) -> list[str]:
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # Time for a runner to clean up, on a device for instance, before it is killed.
 _GRACE_S = 2
+# From here on, a status is an NTSTATUS error, such as 0xC0000005 for a bad access to memory.
+_WINDOWS_CRASH = 0xC0000000
 _LAST_LINES, _LAST_BYTES, _LINE_LENGTH = 20, 2**16, 400
 
 
@@ -236,6 +238,8 @@ def _timed_out(limit_s: float) -> Ending:
 def _ending(status: int) -> Ending:
     if status < 0:
         return Ending(status, f"was killed by {_signal_name(-status)}.")
+    if status >= _WINDOWS_CRASH:
+        return Ending(status, f"crashed with status 0x{status:08X}.")
     return Ending(status, f"exited with status {status}." if status else None)
 
 
@@ -258,7 +262,11 @@ def _end_with_children(process: "subprocess.Popen[bytes]") -> None:
 def _signal_group(process: "subprocess.Popen[bytes]", kill: bool) -> None:
     with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a group that has only zombies.
         if sys.platform == "win32":
-            process.kill()
+            # Windows finds the children only through a parent that still runs.
+            if process.poll() is None:
+                killer = Path(os.environ["SYSTEMROOT"], "System32", "taskkill.exe")
+                subprocess.run([killer, "/F", "/T", "/PID", str(process.pid)], capture_output=True, check=False)
+                process.kill()
         else:
             os.killpg(process.pid, signal.SIGKILL if kill else signal.SIGTERM)
 

@@ -59,7 +59,7 @@ def _times(path: Path) -> tuple[int | None, int | None]:
     """What is wrong with a file is said when it is loaded."""
     with suppress(LowerlensError, OSError):
         status = path.stat()
-        return _read_times(path, status.st_ino, status.st_size, status.st_ctime_ns)
+        return _read_times(path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return None, None
 
 
