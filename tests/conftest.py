@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,8 @@ def pytest_addoption(parser):
 def pytest_itemcollected(item):
     if any(item.path.is_relative_to(folder) for folder in SLOW_FOLDERS):
         item.add_marker(pytest.mark.slow)
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        item.add_marker(pytest.mark.skip("It needs the shell, the signals, the links or the locks of POSIX."))
 
 
 def pytest_collection_modifyitems(config, items):

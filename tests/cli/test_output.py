@@ -86,6 +86,7 @@ def test_a_full_or_closed_stream_is_no_regression(line, status):
     assert status_of(line) == status
 
 
+@pytest.mark.posix
 def test_a_broken_installation_is_no_regression(tmp_path):
     (tmp_path / "click.py").write_text("raise ImportError('broken')")
     path = os.pathsep.join([str(tmp_path), *sys.path])

@@ -66,6 +66,7 @@ def test_bad_files_are_listed_and_stop_nothing(traces, tmp_path):
     assert (history.failures["path"].tolist(), len(history.ops)) == ([str(tmp_path / "gone.etdp"), str(bad)], ROWS)
 
 
+@pytest.mark.posix
 def test_a_killed_collection_resumes_with_no_lost_or_doubled_rows(traces, tmp_path):
     script = (
         "import itertools, os, sys, concurrent.futures as futures, lowerlens as ll\nsaves = itertools.count()\n"
@@ -193,6 +194,7 @@ def test_a_script_without_a_main_guard_works_where_processes_are_not_forked(trac
     assert subprocess.check_output([sys.executable, script, traces, tmp_path / "history"], text=True) == f"{ROWS}\n"
 
 
+@pytest.mark.posix
 def test_workers_end_with_a_parent_that_is_killed():
     script = (
         "import os\nfrom lowerlens.comparisons.history.workers import local_workers\n"
@@ -202,6 +204,7 @@ def test_workers_end_with_a_parent_that_is_killed():
     assert subprocess.run([sys.executable, "-c", script], stdout=subprocess.PIPE, timeout=60).returncode == -9
 
 
+@pytest.mark.posix
 def test_workers_that_are_left_drop_what_they_are_doing():
     script = (
         "import time\nfrom lowerlens.comparisons.history.workers import local_workers\n"
@@ -411,6 +414,7 @@ def test_another_tick_keeps_the_columns_that_a_user_added(tmp_path):
 
 
 @pytest.mark.parametrize("pattern", ["", "*", "*/*.etdp", "**/*.etdp"])
+@pytest.mark.posix
 def test_links_are_followed_once_and_hidden_folders_are_passed_over(pattern, tmp_path):
     first, _ = folders(traces := tmp_path / ".cache/traces [arm64]", "1", ".partial")
     second, _ = folders(tmp_path / "other_disk", "a1f9c3e", "unrelated")

@@ -2,7 +2,6 @@
 
 import gzip
 import random
-import resource
 import subprocess
 import sys
 
@@ -64,6 +63,8 @@ def test_a_file_that_changes_after_loading_gives_no_mixed_results(tmp_path):
 
 
 def run_capped(script, *arguments, **caps):
+    import resource  # Windows has none.
+
     def cap():
         for name, most in caps.items():
             resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (most, most))
@@ -73,6 +74,7 @@ def run_capped(script, *arguments, **caps):
     )
 
 
+@pytest.mark.posix
 def test_a_save_that_runs_out_of_room_leaves_the_old_file_whole(tmp_path):
     (path := tmp_path / "model.pte").write_bytes(b"old")
     script = (
@@ -82,6 +84,7 @@ def test_a_save_that_runs_out_of_room_leaves_the_old_file_whole(tmp_path):
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"old", [path])
 
 
+@pytest.mark.posix
 def test_a_save_that_is_killed_leaves_the_old_file_whole(tmp_path):
     (path := tmp_path / "model.pte").write_bytes(b"old")
     script = (

@@ -1,9 +1,9 @@
 """Files that change, and saves that replace them."""
 
 import errno
-import fcntl
 import os
 import pickle
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -28,6 +28,7 @@ def path(tmp_path):
     return tmp_path / shutil.copy(ll.sample(NAME), tmp_path / NAME)
 
 
+@pytest.mark.posix
 def test_a_file_that_is_rewritten_with_its_old_size_and_mtime_is_noticed(path):
     program, status = ll.load(path), path.stat()
     while path.stat().st_ctime_ns == status.st_ctime_ns:  # A file system's clock moves in steps.
@@ -47,6 +48,17 @@ def test_a_rewrite_and_its_input_outlive_a_save_over_that_input(path):
         assert each.before.save(path, overwrite=True).read_bytes() == ll.sample(NAME).read_bytes()
 
 
+def test_what_windows_says_of_a_files_name_need_not_agree_with_its_handle(path, monkeypatch):
+    def stat(*arguments, **keywords):
+        status = real(*arguments, **keywords)
+        return os.stat_result(status, {"st_mtime_ns": status.st_mtime_ns, "st_ctime_ns": 1})
+
+    real = Path.stat
+    monkeypatch.setattr(Path, "stat", stat)
+    assert ll.load(path).save(path.with_name("copy.pte")).read_bytes() == path.read_bytes()
+
+
+@pytest.mark.posix
 def test_the_next_save_clears_what_a_killed_one_left(path):
     script = (
         "import os, sys, lowerlens as ll\nos.fsync = lambda _: os.kill(os.getpid(), 9)\n"
@@ -80,11 +92,13 @@ def held(folder):
 def folder(request, tmp_path, monkeypatch):
     if request.param == "with neither":
         monkeypatch.setattr(os, "link", failing(errno.EPERM))
-        monkeypatch.setattr(fcntl, "flock", failing(errno.ENOLCK))
+        if sys.platform != "win32":
+            monkeypatch.setattr("fcntl.flock", failing(errno.ENOLCK))
     return tmp_path
 
 
 @pytest.mark.parametrize("name", ["", NAME])
+@pytest.mark.posix
 def test_a_file_or_a_folder_has_one_holder_at_a_time(path, name):
     with locked(path.parent / name), pytest.raises(BlockingIOError), locked(path.parent / name):
         pass
@@ -106,8 +120,11 @@ def test_racing_saves_with_overwrite_all_succeed(folder):
     assert held(folder) in [{"a": data} for data in contents]
 
 
-@pytest.mark.parametrize(("owner", "step"), [(Path, "replace"), (fcntl, "flock")])
+@pytest.mark.parametrize(
+    ("owner", "step"), [("pathlib.Path", "replace"), pytest.param("fcntl", "flock", marks=pytest.mark.posix)]
+)
 def test_a_save_survives_another_just_before_its_lock_or_its_rename(tmp_path, monkeypatch, owner, step):
+    owner = pkgutil.resolve_name(owner)
     real = getattr(owner, step)
 
     def meanwhile(*arguments):
@@ -188,6 +205,7 @@ def test_a_command_writes_all_of_its_reports_or_none(tmp_path, monkeypatch, page
     assert said in result.stderr
 
 
+@pytest.mark.posix
 def test_a_link_to_itself_is_refused(tmp_path):
     (tmp_path / "loop").symlink_to("loop")
     with pytest.raises(ll.LowerlensError, match="leads back to itself"):
@@ -195,7 +213,8 @@ def test_a_link_to_itself_is_refused(tmp_path):
 
 
 def test_a_tilde_is_the_home_folder_and_a_save_returns_it_expanded(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
     program = ll.load(ll.sample("cond.pte"))
     assert program.save("~/a.pte") == tmp_path / "a.pte"
     assert ll.load(ll.sample("tagger.etdp")).timeline().to_chrome_trace("~/a.json") == tmp_path / "a.json"

@@ -182,6 +182,7 @@ def test_a_budget_in_seconds_needs_the_length_of_a_tick_where_cycles_are_counted
     assert not ll.review(*sides, budgets={"time": "1ms"}, ns_per_tick=5).passed
 
 
+@pytest.mark.posix
 def test_one_program_cannot_stand_for_both_sides_of_a_budget(tmp_path):
     for process, name in enumerate(("model.1", "model.2", "model_new.1"), 1):
         shutil.copyfile(ll.sample("baseline") / f"mobilenet.{process}.etdp", tmp_path / f"{name}.etdp")
@@ -278,6 +279,7 @@ def test_a_crash_has_a_status_of_its_own(monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name")
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere the name of a file is Unicode.")
 def test_a_file_name_need_not_be_utf8(tmp_path):
     new = folder(
         tmp_path / "new", traces(), **{os.fsdecode(b"caf\xe9.etdp"): traces([1.003])[0], os.fsdecode(b"\xe9"): b"x"}

@@ -25,6 +25,7 @@ from lowerlens.wire.source import Extent, Source, keep_readable
 _ABANDONED_AFTER_S = 24 * 3600
 # Moving files takes an instant, so one that holds them for longer has been stopped.
 _PATIENCE_S = 10
+_BUSY_PAUSES_S = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
 
 
 @dataclass(frozen=True)
@@ -160,9 +161,19 @@ def _move_all(saves: Sequence[_Save]) -> None:
                 if save is not saves[-1]:
                     undoing.enter_context(_undone_on_failure(save))
                 if save.overwrite:
-                    save.partial.replace(save.target)
+                    _replace(save.partial, save.target)
                 else:
                     _move_unless_taken(save.partial, save.target)
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Windows refuses while anyone has either file open, as a virus scanner or another save has for a moment."""
+    for pause_s in _BUSY_PAUSES_S if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause_s)
+    source.replace(target)
 
 
 def _move_unless_taken(partial: Path, target: Path) -> None:
@@ -176,7 +187,7 @@ def _move_unless_taken(partial: Path, target: Path) -> None:
         target.touch(exist_ok=False)
         with ExitStack() as undoing:
             undoing.callback(remove_quietly, target)
-            partial.replace(target)
+            _replace(partial, target)
             undoing.pop_all()
 
 
@@ -198,7 +209,7 @@ def _undone_on_failure(save: _Save) -> Iterator[None]:
             try:
                 if save.target.exists() and os.path.samestat(save.target.stat(), written):
                     if has_previous:
-                        previous.replace(save.target)
+                        _replace(previous, save.target)
                     else:
                         save.target.unlink()
             except OSError as error:

@@ -78,6 +78,7 @@ def test_a_folder_without_a_manifest_is_refused(tmp_path, name):
     assert contents(tmp_path) == {f"{name}/m.pte": "mine"}
 
 
+@pytest.mark.posix
 def test_an_edited_manifest_reaches_nothing_outside_its_folder(tmp_path):
     write(out := tmp_path / "out", "old")
     outside = Path(shutil.copy(out / "baseline/m.pte", tmp_path))

@@ -12,6 +12,7 @@ from common import ROOT, read_json
 from corpus import GOLDEN
 from lowerlens.formats.executorch.runtime.turns import Checked
 
+pytestmark = pytest.mark.posix
 DATA = ROOT / "tests/data/executorch"
 MIXED, HALF = DATA / "mixed_inputs.pte", DATA / "mixed_inputs_half.pte"
 LLAMA, NATIVE_LLAMA = DATA / "llama_xnnpack_8da4w.pte.gz", ll.sample("llama.pte")

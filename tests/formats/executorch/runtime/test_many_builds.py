@@ -41,6 +41,7 @@ def runner(monkeypatch):
     return lambda mode="echo": {"command": mode + " {program} {inputs} {trace} {debug_buffer}", "method": "forward"}
 
 
+@pytest.mark.posix
 def test_a_build_that_crashes_drops_out_and_the_others_go_on(tmp_path):
     script = f'echo $1$2 >>"{tmp_path}/turns"; [ $1$2 != b/../2 ] && cp "{MOBILENET.parent}/mobilenet.$2.etdp" "$0"'
     command = ["sh", "-c", script, "{trace}", "{side}", "{process}"]

@@ -12,6 +12,7 @@ import pytest
 import lowerlens as ll
 from common import cli
 
+pytestmark = pytest.mark.posix
 OLD, NEW = ll.sample("baseline/mobilenet.pte"), ll.sample("candidate/mobilenet.pte")
 SAMPLES = OLD.parents[1]
 REPLAY = ["cp", SAMPLES / "{side}/mobilenet.{process}.etdp", "{trace}"]
