@@ -68,12 +68,12 @@ def _may_hold_thunks(content: Content) -> object:
     )
 
 
-def _read_thunks(content: Content) -> Artifact | None:
+def _read_thunks(content: Content, model: object = None) -> Artifact | None:
     from lowerlens.formats.xla.thunks.executable import Executable
     from lowerlens.formats.xla.thunks.wrappers import unwrap, unwrap_text
 
     found = unwrap_text(content.text) if content.text else unwrap(memoryview(content.source.whole()))
-    return None if found is None else Executable(content.name, found)
+    return None if found is None else _named(Executable(content.name, found), model)
 
 
 def _text_proto_start(text: str) -> re.Match[str] | None:
@@ -89,7 +89,19 @@ def _may_be_hlo(content: Content) -> object:
     return ("HloModule" in text or _RESULT.search(text)) and _HLO_TEXT.search(clean_log(text))
 
 
-def _read_hlo(content: Content) -> Artifact:
+def _named(artifact: Artifact, model: object) -> Artifact:
+    if model is not None:
+        from lowerlens.formats.xla.given_model import name_programs
+
+        name_programs(artifact, model)
+    return artifact
+
+
+def _read_hlo(content: Content, model: object = None) -> Artifact:
+    return _named(_hlo_of(content), model)
+
+
+def _hlo_of(content: Content) -> Artifact:
     from lowerlens.formats.xla.hlo.program import Hlo, parse_proto
     from lowerlens.formats.xla.hlo.text.reader import read_text, read_text_proto
 
@@ -104,10 +116,10 @@ def _not_hlo(content: Content) -> str | None:
     return next((message for start, message in _NOT_HLO.items() if re.match(start, content.text[:_SEARCHED])), None)
 
 
-def _read_dump(folder: Path) -> Artifact:
+def _read_dump(folder: Path, model: object = None) -> Artifact:
     from lowerlens.formats.xla.dump import Dump
 
-    return Dump(folder)
+    return _named(Dump(folder), model)
 
 
 def _read_report(content: Content) -> Artifact:
@@ -116,18 +128,18 @@ def _read_report(content: Content) -> Artifact:
     return OutOfMemory(content.name, content.text)
 
 
-def _read_profile(content: Content, program: Any = None) -> Artifact:
+def _read_profile(content: Content, program: Any = None, model: object = None) -> Artifact:
     from lowerlens.formats.xla.profile.trace import Trace
 
-    return Trace(content.name, [content.source], program)
+    return _named(Trace(content.name, [content.source], program), model)
 
 
-def _read_profile_folder(folder: Path, program: Any = None) -> Artifact:
+def _read_profile_folder(folder: Path, program: Any = None, model: object = None) -> Artifact:
     from lowerlens.formats.xla.profile.trace import Trace
 
     recordings = recordings_in(folder)
     sources = [open_source(path, "source") for _, path in sorted(recordings[-1].files.items())]
-    return Trace(str(folder), sources, program, other_sessions(recordings))
+    return _named(Trace(str(folder), sources, program, other_sessions(recordings)), model)
 
 
 def _trace_json(content: Content) -> str | None:
@@ -177,12 +189,14 @@ def _serialize_error(given: object) -> Live | None:
     return Live(MemorySource(*text)) if (text := error_text(given)) else None
 
 
+_MODEL = Option("model", "The flax.nnx or Equinox module whose arrays nnx.jit or eqx.filter_jit passed by position.")
 THUNKS = Format(
     "an XLA executable",
     ("thunks",),
     _may_hold_thunks,
     _read_thunks,
     models=("layers", "schedule", "memory"),
+    options=(_MODEL,),
     serialize=_serialize,
     compiler=Compiler(takes_args, _compile),
 )
@@ -192,6 +206,7 @@ HLO = Format(
     _may_be_hlo,
     _read_hlo,
     ("layers", "schedule", "memory"),
+    options=(_MODEL,),
     near_miss=_not_hlo,
     serialize=_serialize_lowered,
 )
@@ -201,6 +216,7 @@ DUMP = Format(
     lambda content: False,
     lambda content: None,
     models=("layers", "schedule", "memory"),
+    options=(_MODEL,),
     folder=Folder(lambda folder: any(_DUMPED.match(path.name) for path in folder.glob("*module_*")), _read_dump),
 )
 OUT_OF_MEMORY = Format(
@@ -217,7 +233,10 @@ PROFILE = Format(
     lambda content: content.starts(_XSPACE),
     _read_profile,
     models=("layers", "timeline", "schedule", "memory"),
-    options=(Option("program", "The executable or HLO that a JAX profile ran.", "FILE", kinds=("thunks", "hlo")),),
+    options=(
+        Option("program", "The executable or HLO that a JAX profile ran.", "FILE", kinds=("thunks", "hlo")),
+        _MODEL,
+    ),
     near_miss=_trace_json,
     folder=Folder(profile_files, _read_profile_folder, processes, session_folders),
 )

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,6 +20,7 @@ from lowerlens.base.model import Model
 from lowerlens.base.units import counted, listed
 from lowerlens.formats.xla.hlo.collectives import CollectiveRow
 from lowerlens.formats.xla.hlo.mesh import shardy_mesh
+from lowerlens.formats.xla.hlo.model_names import Tree, name_all, name_arguments
 from lowerlens.formats.xla.hlo.program import HOW_TO_GET_MEMORY, Hlo, module_in, parse_proto
 from lowerlens.formats.xla.hlo.schema import DEVICES_ATTRIBUTE
 from lowerlens.formats.xla.hlo.tables import ParameterRow
@@ -175,6 +176,8 @@ class Dump(Artifact):
         # The model is the largest. The others mostly make its inputs.
         self._programs = dict(sorted(named, key=lambda item: -item[1].size_bytes))
         self._read: dict[tuple[str, str], Hlo] = {}
+        # From `model=`, for the stages that are read later.
+        self._trees: Sequence[Tree] = ()
 
     @frame
     def programs(self) -> pd.DataFrame:
@@ -223,6 +226,8 @@ class Dump(Artifact):
         if (name, stage) not in self._read:
             self._read[name, stage] = _read_stage(program.stages[stage], name)
             _name_axes(self._read[name, stage], program)
+            if self._trees:
+                name_arguments(module_in(self._read[name, stage]), self._trees)
         return self._read[name, stage]
 
     def summary(self) -> dict[str, str]:
@@ -268,3 +273,8 @@ class Dump(Artifact):
                 yield from (each._replace(place=name, part=name) for each in findings_of(self.program(name)))
             except LowerlensError as error:
                 yield finding("unreadable_program", str(error), name)
+
+
+def name_dump(dump: Dump, trees: Sequence[Tree]) -> None:
+    name_all([module_in(hlo) for _, hlo in dump._readable()], trees)  # noqa: SLF001
+    dump._trees = trees  # noqa: SLF001

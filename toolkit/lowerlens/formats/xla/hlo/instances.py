@@ -4,7 +4,8 @@ A weight's keys name its module. What reads the weight or makes its gradient is 
 is placed by the call on its stack, and by those neighbours in the data flow.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from math import prod
 from typing import NamedTuple
 
 from lowerlens.formats.xla.hlo.calls import Calls
@@ -17,6 +18,8 @@ from lowerlens.models.layers.tree import ModulePath, common_path
 
 # Equal constants are merged, whichever modules they came from.
 SHAREABLE = ("parameter", "constant", "broadcast", "iota")
+# Between a weight and its product lie a few changes of type and layout.
+_MOST_MOVES = 8
 
 
 class Place(NamedTuple):
@@ -34,6 +37,7 @@ class Instances:
         self._views = {node: own for node, own in uses.sources.items() if own and own <= weights}
         # The weights that each product multiplies with.
         self._factors = {each: own for each in uses.products if (own := self._weights_of(each))}
+        self._multiplied = frozenset[int]().union(*self._factors.values())
         self._gradients = self._trace_gradients()
 
     def _weights_of(self, product: FlowNode) -> frozenset[int]:
@@ -66,7 +70,6 @@ class Instances:
                 trees[self._roles.keys[at][0]].append(at)
             returned = uses.gradients_returned([*trees.values(), list(self.paths)])
             waiting = [(node, frozenset([at])) for at, node in returned.items()]
-        multiplied = frozenset().union(*self._factors.values())
         found: dict[FlowNode, frozenset[int]] = {}
         while waiting:
             node, weights = waiting.pop()
@@ -78,9 +81,9 @@ class Instances:
             producers, opcode = node.producers, node.instruction.opcode
             if node in uses.products and (stage or node not in stages):
                 producers = producers[2:3]
-            elif opcode == "scatter" or opcode in LOOKUPS:
-                producers = producers[: opcode == "scatter" or (stage is None and node in stages)]
-            elif (stage or opcode == "reduce-window") and weights.isdisjoint(multiplied) and not is_move(node):
+            elif opcode in LOOKUPS or (opcode == "scatter" and not weights.isdisjoint(self._multiplied)):
+                producers = producers[:1]
+            elif (stage or opcode == "reduce-window") and weights.isdisjoint(self._multiplied) and not is_move(node):
                 continue
             waiting += ((each, weights) for each in producers if each not in self._views)
         return found
@@ -113,6 +116,27 @@ class Instances:
         }
         return found | {node: Place(self._path(weights), "weight") for node, weights in self._factors.items()}
 
+    def merged(self) -> dict[Indexed, dict[ModulePath, int]]:
+        """The products that XLA made of several with one operand in common, and the size of each module's weight."""
+        uses, found = self._uses, {}
+        for node in uses.products:
+            weights = self._factors.get(node) or self._gradients.get(node, frozenset())
+            sizes = Counter[ModulePath]()
+            for at in weights:
+                sizes[self.paths[at]] += prod(dims_of(uses.flow.arguments[at])) if self._ranks[at] > 1 else 0
+            if len(sizes := +sizes) > 1 and self._is_merged(node):
+                found[node.instruction] = dict(sizes)
+        return found
+
+    def _is_merged(self, product: FlowNode) -> bool:
+        if product not in self._factors:
+            after = self._uses.following(product, lambda node, _: node is product or is_move(node))
+            return any(each.instruction.opcode == "slice" for each in after)
+        before = [each for each in factors_of(product) if each in self._views]
+        for _ in range(_MOST_MOVES):
+            before = [one for each in before for one in (each.producers[-1:] if is_move(each) else [each])]
+        return any(each.instruction.opcode == "concatenate" for each in before)
+
     def _anchors(self, inside: list[FlowNode]) -> dict[FlowNode, Place]:
         found, views, stages = self.of_products(), self._views, self._uses.stages
         for node in inside:
@@ -121,8 +145,10 @@ class Instances:
             if read := [views[each] for each in node.producers if each in views]:
                 if not is_scalar(node):
                     found[node] = Place(self._path(frozenset().union(*read)), "weight")
-            elif node.instruction.opcode in ("reduce", "scatter") and (weights := self._gradients.get(node)):
-                found[node] = Place(self._path(weights), "gradient")
+            elif weights := self._gradients.get(node):
+                opcode = node.instruction.opcode
+                if opcode == "scatter" or (opcode == "reduce" and weights.isdisjoint(self._multiplied)):
+                    found[node] = Place(self._path(weights), "gradient")
         return found
 
     def places(self) -> dict[Indexed, Place]:

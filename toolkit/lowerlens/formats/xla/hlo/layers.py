@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -13,6 +13,8 @@ from lowerlens.formats.xla.hlo.costs import moved_bytes, work_of
 from lowerlens.formats.xla.hlo.index import Indexed
 from lowerlens.formats.xla.hlo.module import HloModule
 from lowerlens.formats.xla.hlo.naming import scopes_by_path
+from lowerlens.formats.xla.hlo.owners import HloOwner
+from lowerlens.formats.xla.hlo.products import is_product, own_flops
 from lowerlens.formats.xla.hlo.schema import size_bytes
 from lowerlens.formats.xla.hlo.scopes import SEPARATOR, primitive_of
 from lowerlens.models.layers.gaps import Counted, gap_findings, in_branches, over_a_run, total
@@ -100,7 +102,9 @@ def step_layers(
     for use in uses:
         sizes[use.instruction].append(use.size_bytes)
     rows = (
-        over_a_run(each)._replace(weight_bytes=total(sizes[at]) if uses else None) for at, each in operations.items()
+        over_a_run(row)._replace(weight_bytes=total(sizes[at] if row.once.node is None else []) if uses else None)
+        for at, each in operations.items()
+        for row in _by_product(module, each, instructions[at])
     )
     return Layers(
         schedule.name,
@@ -110,6 +114,32 @@ def step_layers(
         findings=lambda: [*advice(), *gap_findings(list(operations.values()))],
         peak=lambda: memory().peak_by_module if memory else pd.DataFrame(),
     )
+
+
+def _by_product(module: HloModule, whole: Counted, instruction: Indexed | None) -> list[Counted]:
+    """A kernel with the products of several instances keeps its time and its bytes, and a node has each one's FLOPs."""
+    naming, once = module.owners.naming, whole.once
+    if not once.flops or instruction is None or not naming.by_weights:
+        return [whole]
+    parts: list[tuple[HloOwner, int]] = []
+    for each in (each for each, _ in module.index.inside(instruction) if is_product(each)):
+        owner, flops = module.owners.named(each), own_flops(module.index, each) or 0
+        sizes = naming.merged.get(each, {})
+        shares = [(naming.instance(path), flops * size // sum(sizes.values())) for path, size in sizes.items()]
+        parts += [(owner._replace(module=name), share) for name, share in shares] or [(owner, flops)]
+    if len({owner.module for owner, _ in parts}) < 2 or sum(flops for _, flops in parts) != once.flops:
+        return [whole]
+    bare = once._replace(moved_bytes=0, detail=None)
+    nodes = (
+        bare._replace(node=at, module=own.module, module_from=own.module_from, source=own.source, flops=flops)
+        for at, (own, flops) in enumerate(parts)
+    )
+    return [whole._replace(once=each) for each in (once._replace(flops=0), *nodes)]
+
+
+def step_flops(operations: pd.DataFrame) -> "pd.Series[Any]":
+    """By step, with those of its nodes."""
+    return operations.groupby("instruction")["flops"].sum(min_count=1)
 
 
 def _operations(module: HloModule, steps: list[Step], instructions: Sequence[Indexed | None]) -> Iterator[Counted]:

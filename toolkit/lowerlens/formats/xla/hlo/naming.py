@@ -74,6 +74,10 @@ class Naming:
                 return self.instances.places()
         return {}
 
+    @cached_property
+    def merged(self) -> dict[Indexed, dict[ModulePath, int]]:
+        return self.instances.merged() if self.by_weights else {}
+
     def instance(self, path: ModulePath, scopes: ModulePath = ()) -> str:
         """A scope goes below the instance, so that each instance is one row of the tree, with all its work."""
         outer = self._outer_scopes

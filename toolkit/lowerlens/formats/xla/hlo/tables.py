@@ -11,6 +11,7 @@ from lowerlens.base.frames import frame_of
 from lowerlens.formats.xla.fields import text
 from lowerlens.formats.xla.hlo.flow import CALLERS
 from lowerlens.formats.xla.hlo.index import Body, Indexed
+from lowerlens.formats.xla.hlo.layers import step_flops
 from lowerlens.formats.xla.hlo.mesh import Axes
 from lowerlens.formats.xla.hlo.module import HloModule
 from lowerlens.models.layers.model import Layers
@@ -140,5 +141,5 @@ def hlo_operations(module: HloModule, schedule: Schedule, layers: Layers) -> pd.
         inputs=pd.Series([each[0] for each in shapes], dtype=object),
         outputs=pd.Series([each[1] for each in shapes], dtype=object),
         module=pd.array([module.owners.of_steps[node].module for node in steps], "str"),
-        flops=layers.operations.set_index("instruction")["flops"].reindex(range(len(steps)), fill_value=0).array,
+        flops=step_flops(layers.operations).reindex(range(len(steps)), fill_value=0).array,
     )

@@ -48,12 +48,12 @@ class ProfiledProgram:
 
     @property
     def module(self) -> HloModule | None:
-        return None if self.artifact is None else _module_of(self.artifact)
+        return None if self.artifact is None else hlo_of(self.artifact)
 
     @property
     def method(self) -> str:
         """What its schedule calls it."""
-        return _module_of(self.given).name if self.given else self.part
+        return hlo_of(self.given).name if self.given else self.part
 
     @cached_property
     def steps(self) -> dict[str, int]:
@@ -70,7 +70,7 @@ class ProfiledProgram:
         return found
 
 
-def _module_of(artifact: Hlo | Executable) -> HloModule:
+def hlo_of(artifact: Hlo | Executable) -> HloModule:
     return module_in(artifact) if isinstance(artifact, Hlo) else contents_of(artifact).hlo
 
 
@@ -167,7 +167,7 @@ def _disagreement(program: ProfiledProgram, given: HloModule) -> str | None:
 
 
 def attach(given: Hlo | Executable, programs: list[ProfiledProgram]) -> None:
-    module, running = _module_of(given), [each for each in programs if each.ops]
+    module, running = hlo_of(given), [each for each in programs if each.ops]
     reasons = {each: _disagreement(each, module) for each in running if each.name == module.name}
     fitting = [each for each, reason in reasons.items() if reason is None]
     if len(fitting) == 1:

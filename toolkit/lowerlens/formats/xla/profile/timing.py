@@ -11,6 +11,7 @@ import pandas as pd
 from lowerlens.base.errors import UsageError
 from lowerlens.base.findings import Finding, finding
 from lowerlens.base.frames import frame_of, make_frame, masked, stacked
+from lowerlens.formats.xla.hlo.layers import step_flops
 from lowerlens.formats.xla.hlo.scopes import SEPARATOR
 from lowerlens.formats.xla.hlo.tables import shapes_of
 from lowerlens.formats.xla.profile.executions import OpExecutions
@@ -98,6 +99,7 @@ def timed_layers(name: str, untimed: Layers | None, typical: Typical) -> Layers:
     ops = typical.ops[typical.ops["kind"] != CONTAINER]
     operations = make_frame(OPERATIONS, {}) if untimed is None else untimed.operations
     times = ops.groupby("instruction")["time_ns"].sum(min_count=1).reindex(operations["instruction"])
+    times = times.where(operations["node"].isna().to_numpy())  # A kernel's time is not known product by product.
     rest = ops[~ops["instruction"].isin(operations["instruction"]).fillna(False)]
     is_counted = (rest["opcode"].notna() | rest["name"].str.fullmatch(COMMAND_BUFFER.pattern)).to_numpy(bool)
     zeros = {
@@ -174,7 +176,7 @@ def _operations(program: ProfiledProgram, method: str, typical: Typical, calls_p
     instructions = [module.index.by_name.get(op) if module else None for op in ops["name"]]
     shapes = [shapes_of(module, each) if module and each else (None, None) for each in instructions]
     known = program.artifact.layers().operations if program.artifact else make_frame(OPERATIONS, {})
-    flops = known.set_index("instruction")["flops"]
+    flops = step_flops(known)
     return ops.assign(
         method=method,
         event=ops["name"],

@@ -298,3 +298,7 @@ class Trace(Artifact):
         for part, artifact in self._with_hlo.items():
             advice = hlo_advice(artifact) if isinstance(artifact, Hlo) else executable_advice(artifact)
             yield from (each._replace(place=part) for each in advice)
+
+
+def programs_of(trace: Trace) -> list[ProfiledProgram]:
+    return trace._done.programs  # noqa: SLF001

@@ -21,7 +21,7 @@ from lowerlens.formats.xla.hlo.arguments import Argument
 from lowerlens.formats.xla.hlo.assignment import Allocation, memory_text
 from lowerlens.formats.xla.hlo.copies import Copy, copies_of
 from lowerlens.formats.xla.hlo.index import Indexed
-from lowerlens.formats.xla.hlo.layers import SMALLEST_CONSTANT, Held, step_layers
+from lowerlens.formats.xla.hlo.layers import SMALLEST_CONSTANT, Held, step_flops, step_layers
 from lowerlens.formats.xla.hlo.memory import memory_plan
 from lowerlens.formats.xla.hlo.schedule import fused_instructions
 from lowerlens.formats.xla.hlo.scopes import module_of
@@ -192,7 +192,9 @@ class Executable(Artifact):
     @cached_property
     def _knows_modules(self) -> bool:
         described = self._contents.descriptions
-        return any(module_of(each.scope) for each in described if each.scope) or self._contents.hlo.stacks.has_classes
+        hlo = self._contents.hlo
+        is_scoped = any(module_of(each.scope) for each in described if each.scope)
+        return is_scoped or hlo.stacks.has_classes or any(each.module for each in hlo.owners.of_steps.values())
 
     def _capabilities(self) -> Capabilities:
         models: dict[View, Callable[..., Model]] = {"schedule": self._schedule_of, "memory": self._memory}
@@ -218,10 +220,11 @@ class Executable(Artifact):
         steps = self._schedule.steps
         results = zip(self._contents.descriptions, steps["detail"].notna(), strict=True)
         operations = step_operations(steps, [described.result if is_own else None for described, is_own in results])
-        known, places = self._layers.operations.set_index("instruction"), operations["instruction"]
+        known, places = self._layers.operations, operations["instruction"]
+        modules = known[known["node"].isna()].set_index("instruction")["module"]
         # A step that is not among them does no work of its own.
-        flops = known["flops"].reindex(places, fill_value=0)
-        return operations.assign(module=known["module"].reindex(places).array, flops=flops.array)
+        flops = step_flops(known).reindex(places, fill_value=0)
+        return operations.assign(module=modules.reindex(places).array, flops=flops.array)
 
     def _inspect(self) -> Iterator[Finding]:
         yield from checks.race_findings(self._schedule)
