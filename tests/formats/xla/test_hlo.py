@@ -219,3 +219,22 @@ def test_a_damaged_file_of_a_dump_is_a_finding_and_the_rest_loads(tmp_path):
     dump = ll.load(folder)
     assert sorted(dump.findings.query("severity != 'note'")["code"]) == ["unreadable_line", "unreadable_program"]
     assert len(dump.memory().buffers)
+
+
+def test_a_product_that_xla_merged_is_shared_by_the_sizes_of_its_weights():
+    body = """
+      x = f32[4,8] parameter(0), metadata={op_name="x"}
+      e = f32[8,8] parameter(1), metadata={op_name="net.stem.kernel"}
+      q = f32[8,24] parameter(2), metadata={op_name="net.attn.q.kernel"}
+      k = f32[8,8] parameter(3), metadata={op_name="net.attn.k.kernel"}
+      h = f32[4,8] dot(x, e), lhs_contracting_dims={1}, metadata={op_name="jit(f)/dot_general"}
+      both = f32[8,32] concatenate(q, k), dimensions={1}
+      d = f32[4,32] dot(h, both), lhs_contracting_dims={1}, metadata={op_name="jit(f)/dot_general"}
+    """
+    hlo = module(body)
+    assert rows(hlo.layers().operations.query("op == 'd'"), "node", "module", "flops") == [
+        (None, "attn", 0),
+        (0, "attn/q", 2 * 4 * 8 * 24),
+        (1, "attn/k", 2 * 4 * 8 * 8),
+    ]
+    assert hlo.schedule().steps["module"].tolist() == ["stem", "attn", "attn"]
