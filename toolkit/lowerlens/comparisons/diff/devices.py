@@ -59,8 +59,9 @@ _PAIRINGS: tuple[Callable[[_Collective], Hashable], ...] = (
     lambda each: (each.purpose, each.size_bytes, each.repeat, each.module, each.source),
     lambda each: (each.purpose, each.size_bytes, each.repeat, each.module),
     lambda each: (each.purpose, each.size_bytes, each.repeat),
-    lambda each: (each.purpose, each.module, each.source),
+    lambda each: (each.purpose, each.source),
     lambda each: (each.purpose, each.module),
+    lambda each: each.purpose,
 )
 
 

@@ -74,17 +74,23 @@ def _owner(module: HloModule, node: FlowNode, each: Indexed) -> HloOwner:
     own, named = module.owners.of(node.instruction), module.owners.named(each)
     own = own._replace(stage=own.stage or named.stage, source=named.source or own.source)
     is_combined = len(each.operands) > 1 and each.opcode.startswith(("all-reduce", "all-gather", "reduce-scatter"))
+    before, after = (list(_nearest(module, node, is_forward)) for is_forward in (False, True))
+    if own.source is None:
+        steps = (one for one in (*node.producers, *before, *node.consumers, *after) if one.step is not None)
+        own = own._replace(source=next(filter(None, (module.owners.of_steps[one].source for one in steps)), None))
     if own.module and not is_combined:
         return own
-    near = list(_nearest(module, node, False)) or list(_nearest(module, node, True))
+    near = before or after
     modules = [own.module, *(_module_of(module, one) for one in near)]
     if is_combined:
-        modules += (_module_of(module, one) for part in node.producers for one in _behind(module, part))
+        modules += (name for part in node.producers for name in _modules_behind(module, part))
     return own._replace(module=common_module(modules, SEPARATOR) or None)
 
 
-def _behind(module: HloModule, node: FlowNode) -> Iterable[FlowNode]:
-    return [node] if _module_of(module, node) else _nearest(module, node, False)
+def _modules_behind(module: HloModule, node: FlowNode) -> Iterable[str | None]:
+    owner = module.owners.of_steps.get(node)
+    own = owner.module if owner else _module_of(module, node)
+    return [own] if own else (_module_of(module, each) for each in _nearest(module, node, False))
 
 
 def collectives_of(module: HloModule) -> Iterator[tuple[Indexed, CollectiveRow]]:
