@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import test from "node:test";
-import { foldRows, rateOf, sumOf } from "../lowerlens_widgets/layers/js/items.js";
+import { rateOf, sumOf } from "../lowerlens_widgets/layers/js/details.js";
+import { foldRows } from "../lowerlens_widgets/layers/js/items.js";
 import { roofAt } from "../lowerlens_widgets/layers/js/roofline.js";
 import { amountText, Tree } from "../lowerlens_widgets/layers/js/state.js";
 import { placesOf, rowsAt, TextColumn } from "../lowerlens_widgets/shell/js/columns.js";

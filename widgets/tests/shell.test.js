@@ -73,14 +73,15 @@ test("columns decode from a blob at any offset", () => {
   assert.deepEqual([...decodeScene({ spec, blob: new DataView(bytes.buffer, 3) }).column], [2.5]);
 });
 
-test("rows are linked where they share a place, and a whole call goes with its nodes", () => {
+test("rows are linked where they share a place, and a whole call stands for its nodes", () => {
   const links = {
     row: [0, 1, 2, 3],
     method: new TextColumn([0, 0, 0, 1], ["forward", "decode"]),
     instruction: [5, 5, 5, 5],
     node: [-1, 0, 1, -1],
   };
-  assert.deepEqual(rowsAt(links, placesOf(links, [1])), [0, 1]);
+  assert.deepEqual(rowsAt(links, placesOf(links, [1])), [1]);
+  assert.deepEqual(rowsAt({ ...links, isOwn: [1, 0, 0, 1] }, placesOf(links, [1])), [0]);
   assert.deepEqual(rowsAt(links, placesOf(links, [0])), [0, 1, 2]);
   assert.deepEqual(rowsAt(links, placesOf(links, [3])), [3]);
 });

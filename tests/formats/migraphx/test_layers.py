@@ -261,6 +261,7 @@ def test_slices_that_undo_a_concat_are_named_with_its_time(ranges, axis):
     assert (severity, code, place) == ("warning", "concat_undone", "@3")
     assert all(part in message for part in ("in embed", "1 ms, 25% of", "Use the concat's inputs"))
     assert program.layers().findings["message"].tolist() == [message]
+    assert rows(program.layers().operations_of(advice(program)), "op", "time_ns") == [("concat_kernel", 1e6)]
 
 
 def test_a_concat_that_does_something_gets_no_advice():

@@ -79,6 +79,7 @@ SECTIONS: dict[str, dict[str, Column]] = {
         "origin": Column("str", "The op of the user's own code that it was made from."),
         "detail": Column("str", "Its shapes and settings, for people to read."),
         "event": Column("str", "The name of the event that timed it."),
+        "event_row": Column("Int64", "The row of the trace's `events` that it was made from."),
         "target": Column("str", "The function or kernel that it calls."),
         "targets": Column("object", "The functions that its nodes call."),
         "kernel": Column("str", "The C kernel that it calls."),

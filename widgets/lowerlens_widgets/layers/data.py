@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from lowerlens.base.arrays import objects
@@ -12,19 +13,29 @@ from lowerlens.models.layers.folding import AMOUNTS
 from lowerlens.models.layers.model import (
     Layers,
     ceiling_of,
+    finding_rows,
     folded_tree_of,
     folding_of,
     headline_of,
     is_partial,
     measures_of,
     run_ns_of,
+    stages_of,
 )
+from lowerlens.models.layers.stages import OTHER, Stage
 from lowerlens.models.layers.unknowns import PARTIAL
+from lowerlens_widgets.layers.roofline import roofline_note, roofline_points
 from lowerlens_widgets.shell.palette import NEUTRAL, by_part
 from lowerlens_widgets.shell.row_keys import row_keys
 from lowerlens_widgets.shell.scene import Scene
 
 MEASURE_NAMES = {"time_ns": "Time", "weight_bytes": "Bytes", "flops": "FLOPs", "ram_bytes": "RAM"}
+_STAGE_TITLES = {
+    "forward": "Forward pass",
+    "backward": "Backward pass",
+    "recompute": "Recomputation",
+    OTHER: "Outside the passes",
+}
 # A smaller share of the time, left over in a delegate's calls, is not worth a sentence.
 _LEAST_LEFT_OVER = 0.1
 # The words of `module_from` that "their" does not suit, or that are a guess.
@@ -102,28 +113,6 @@ def _naming_note(table: pd.DataFrame, noun: str) -> str:
     return f"{', '.join(clauses)}." if clauses else ""
 
 
-def roofline_points(layers: Layers) -> pd.DataFrame:
-    """The operations that have both a rate and an intensity, in FLOPs for each byte."""
-    operations = layers.operations
-    placed = operations[((operations["gflop_per_s"] > 0) & (operations["moved_bytes"] > 0)).fillna(False)]
-    return placed.assign(intensity=placed["flops"] / placed["moved_bytes"])
-
-
-def roofline_note(layers: Layers, points: pd.DataFrame) -> str:
-    """What is on the roofline, or why nothing is."""
-    operations = layers.operations
-    timed = operations[operations["time_ns"].notna()]
-    bound = int((timed["is_bound"] & (timed["flops"].fillna(0) > 0)).sum())
-    left_out = f"The FLOPs of {counted(bound, 'operation')} are upper bounds, which give no rate." if bound else ""
-    if len(points):
-        share = format_share(points["time_ns"].sum(), timed["time_ns"].sum())
-        shown = f"{counted(len(points), 'operation')} with exact FLOPs, {share} of the time."
-        return f"{shown} A dot's area is its time. {left_out}".strip()
-    if timed.empty:
-        return "A roofline needs the time of each operation, and there is none here. Load a trace or a profile."
-    return left_out or "A roofline needs operations with a time, FLOPs and bytes, and none here has all three."
-
-
 def _columns(table: pd.DataFrame, *names: str) -> dict[str, Any]:
     return {name: table[name] for name in names}
 
@@ -133,7 +122,7 @@ def _texts(values: Any) -> "pd.Series[Any]":
 
 
 def _remarks(layers: Layers) -> dict[str, Any]:
-    """The findings and then the odd layers, each with the modules that it is about."""
+    """The findings and then the odd layers, each with the modules and the operations that it is about."""
     nodes, odd, _ = folded_tree_of(layers)
     findings, names = layers.findings, layers.modules["module"].tolist()
     places: dict[str, list[int]] = {}
@@ -146,7 +135,34 @@ def _remarks(layers: Layers) -> dict[str, Any]:
         "kind": _texts([*findings["severity"], *["odd"] * len(odd)]),
         "message": _texts([*findings["message"], *odd["message"]]),
         "rows": [places.get(place, []) for place in objects(findings["place"])] + [[part] for part in odd["part"]],
+        "operations": [np.array(each.rows, np.int64) for each in finding_rows(layers)] + [[]] * len(odd),
         "layer": [None] * len(findings) + odd["layer"].tolist(),
+    }
+
+
+def _amounts(nodes: pd.DataFrame) -> dict[str, Any]:
+    return _columns(nodes, "operations", "is_bound", *AMOUNTS, *(f"each_{name}" for name in AMOUNTS)) | {
+        "partial": {measure: nodes[mark] for measure, mark in PARTIAL.items()}
+    }
+
+
+def _stage_data(layers: Layers, stage: Stage, measures: list[str]) -> dict[str, Any]:
+    """What takes the place of the whole step's figures while a stage is chosen."""
+
+    def headline(measure: str) -> str:
+        if measure in MEASURE_NAMES and amounts_of(stage.nodes, measure)[0]:
+            text = headline_of(layers, measure, stage)
+            return text[0].lower() + text[1:]
+        return counted(len(stage.operations), "operation")
+
+    title = _STAGE_TITLES.get(stage.name, stage.name.capitalize())
+    return {
+        "name": stage.name.capitalize(),
+        "value": "" if stage.name == OTHER else stage.name,
+        "headlines": _texts(f"{title}: {headline(key)}" for key in measures),
+        "opened": [opened_nodes(stage.nodes, key, _OPENED_ROWS) for key in measures],
+        "nodes": _amounts(stage.nodes),
+        "modules": _columns(stage.modules, *stage.modules),
     }
 
 
@@ -175,19 +191,16 @@ def layers_scene(layers: Layers) -> Scene:
         ],
         "headlines": _texts([headline_of(layers, key) for key in measures] or [layers.headline]),
         "notes": _texts(footnote(layers, key) for key in opened),
-        "nodes": _columns(nodes, "parent", "kind", "label", "title", "is_layer", "operations", "is_bound", *AMOUNTS)
-        | _columns(nodes, *(f"each_{name}" for name in AMOUNTS))
-        | {
-            "partial": {measure: nodes[mark] for measure, mark in PARTIAL.items()},
-            "parameters": nodes["parameter_count"],
-        }
+        "nodes": _columns(nodes, "parent", "kind", "label", "title", "is_layer")
+        | _amounts(nodes)
+        | {"parameters": nodes["parameter_count"]}
         | {"members": nodes["members"].tolist(), "holds": nodes["holds"].tolist(), "fill": colouring.fill},
         "modules": _columns(modules, "module", "operations", *AMOUNTS)
         | {"node": node_of, "folded": modules["module"].map(folding_of(layers).folded).astype("str")},
         "operations": placed(operations)
         | _columns(operations, "op", "backend", "origin", "detail", "source", "instruction", "node", "moved_bytes")
         | _columns(operations, "time_ns", "flops", "ram_bytes", "is_ram_partial", "is_bound", "gflop_per_s", "gb_per_s")
-        | {"lacksWeights": operations["weight_bytes"].isna()},
+        | {"stage": operations["stage"], "lacksWeights": operations["weight_bytes"].isna()},
         "weights": placed(weights)
         | {
             "name": weights["name"],
@@ -195,6 +208,7 @@ def layers_scene(layers: Layers) -> Scene:
             "weight": pd.factorize(weights["weight"])[0],
             "tensor": _texts(dtype if dims is None else format_tensor(dtype or "", dims) for dtype, dims in tensors),
         },
+        "stages": [_stage_data(layers, stage, list(opened)) for stage in stages_of(layers)],
         "remarks": _remarks(layers),
         "roofline": {
             "operation": points.index.to_numpy(),

@@ -23,13 +23,17 @@ from lowerlens.models.layers.model import (
     measures_of,
 )
 from lowerlens.models.layers.unknowns import PARTIAL
-from lowerlens_widgets.layers.data import MEASURE_NAMES, footnote, roofline_note, roofline_points
+from lowerlens_widgets.layers.data import MEASURE_NAMES, footnote
+from lowerlens_widgets.layers.roofline import roofline_note, roofline_points
 from lowerlens_widgets.shell import figures
 from lowerlens_widgets.shell.palette import NEUTRAL, by_part
 
 _OPENED_ROWS, _MOST_ROWS = 22, 40
 _MOST_REMARKS = 6
 _MOST_LEVELS = 4
+_MOST_NAMES = 12
+# Of the figure's width. The text starts after the roofline's axis.
+_TEXT_SHARE = 0.9
 _ROW_INCHES, _LINE_INCHES, _ROOFLINE_INCHES = 0.2, 0.15, 2.6
 # The letters that fit before the bars.
 _TREE_LETTERS = 34
@@ -45,7 +49,7 @@ def plot_layers(layers: Layers, measure: str | None = None) -> Figure:
     colouring, own_fills = by_part(nodes, measures)
     odd_rows = {*odd["layer"], *odd["part"]}
     nodes = nodes.assign(fill=colouring.fill, is_odd=[not odd_rows.isdisjoint(each) for each in nodes["members"]])
-    lines = _remarks(layers, measure)
+    lines = _remarks(layers, measure, points)
     heights = [_ROW_INCHES * np.clip(len(rows), 6, _MOST_ROWS), _LINE_INCHES * max(len(lines), 1)]
     heights += [_ROOFLINE_INCHES] * bool(len(points))
     headline = headline_of(layers, measure) if measures else layers.headline
@@ -57,22 +61,39 @@ def plot_layers(layers: Layers, measure: str | None = None) -> Figure:
     _draw_tree(top, nodes, measure, rows[:_MOST_ROWS])
     _draw_icicle(top, nodes, amounts, children)
     words.set_axis_off()
-    words.text(0, 1, "\n".join(map(figures.plain, lines)), va="top", fontsize=8, color=figures.MUTED, in_layout=False)
+    words.text(0, 1, "\n".join(lines), va="top", fontsize=8, color=figures.MUTED, in_layout=False)
     for axes in roofline:
+        # A small dot is drawn last, so that no larger one hides it.
+        points = points.sort_values("time_ns", ascending=False, kind="stable", ignore_index=True)
         fills = pd.Series(folding_of(layers).tree.rows(points["module"])).map(own_fills).fillna(NEUTRAL).astype(int)
         _draw_roofline(axes, points, fills, ceiling_of(layers))
-        figures.caption(axes, f"Roofline of {roofline_note(layers, points)}")
-    figures.add_legend(
-        figure, {figures.tail(label, 30): fill for label, fill in colouring.legend.items()} if roofline else {}
-    )
+        figures.name_points(axes, points[["intensity", "gflop_per_s"]].to_numpy(float), _dot_names(layers, points))
+        figures.caption(axes, "Roofline")
+        legend = colouring.legend | {"other modules": NEUTRAL}
+        figures.add_legend(
+            figure, {figures.tail(label, 30): fill for label, fill in legend.items() if fill in set(fills)}
+        )
     return figure
 
 
-def _remarks(layers: Layers, measure: str) -> list[str]:
+def _remarks(layers: Layers, measure: str, points: pd.DataFrame) -> list[str]:
     said = [*layers.findings["message"], *(f"◆ {each}" for each in folded_tree_of(layers).odd_layers["message"])]
     if len(said) > _MOST_REMARKS:
         said[_MOST_REMARKS:] = [f"The view has {counted(len(said) - _MOST_REMARKS, 'more remark')}."]
-    return [line for text in (footnote(layers, measure), *said) for line in textwrap.wrap(text, 165)]
+    said += [f"Roofline of {roofline_note(layers, points)}"] if len(points) else []
+    return [figures.plain(line) for text in (footnote(layers, measure), *said) for line in textwrap.wrap(text, 150)]
+
+
+def _dot_names(layers: Layers, points: pd.DataFrame) -> dict[int, str]:
+    """For the modules that take longest, the name at the longest dot of each. Equal layers count together."""
+    modules = points["module"].map(folding_of(layers).folded, na_action="ignore").astype("str")
+    names = modules.mask(modules == "").fillna(points["op"]).fillna("unnamed")
+    groups = points["time_ns"].groupby([names, points["stage"].fillna("")])
+    longest = groups.idxmax()[groups.sum().nlargest(_MOST_NAMES).index]
+    return {
+        row: figures.plain(", ".join(filter(None, (figures.tail(names[row], _TREE_LETTERS), stage))))
+        for row, stage in zip(longest, points["stage"].fillna("")[longest], strict=True)
+    }
 
 
 def _draw_tree(axes: Axes, nodes: pd.DataFrame, measure: str, rows: Sequence[tuple[int, int]]) -> None:
@@ -126,7 +147,7 @@ def _draw_icicle(axes: Axes, nodes: pd.DataFrame, amounts: Any, children: Sequen
 def _draw_roofline(axes: Axes, points: pd.DataFrame, fills: Any, ceiling: Ceiling) -> None:
     intensity, rate, time = (points[name].to_numpy(float) for name in ("intensity", "gflop_per_s", "time_ns"))
     colours = [figures.colour(fill) for fill in fills]
-    axes.scatter(intensity, rate, 10 + 250 * time / time.max(), colours, alpha=0.8, edgecolors=figures.MUTED, lw=0.3)
+    axes.scatter(intensity, rate, 14 + 200 * time / time.max(), colours, alpha=0.85, edgecolors=figures.INK, lw=0.4)
     ridge = [ceiling.gflop_per_s / ceiling.gb_per_s] if ceiling.gflop_per_s and ceiling.gb_per_s else []
     across = np.array(sorted([min([*intensity, *ridge]) / 2, *ridge, max([*intensity, *ridge]) * 2]))
     if any(ceiling):

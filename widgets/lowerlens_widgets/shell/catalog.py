@@ -21,7 +21,7 @@ from lowerlens.comparisons.check.result import Check
 from lowerlens.comparisons.diff.comparison import Diff
 from lowerlens.comparisons.review.result import Review
 from lowerlens.formats.table import format_of
-from lowerlens.models.layers.model import Layers, module_uses
+from lowerlens.models.layers.model import Layers, module_uses, operation_uses
 from lowerlens.models.layout import ByteLayout, region_uses
 from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.place import PLACE, own_places
@@ -224,6 +224,8 @@ def _linked_scene(artifact: Artifact, view: View, part: str | None, **choices: A
         findings = model.findings["message"] if isinstance(model, Layers) else ()
         if view == "memory" and capabilities.footprint is not None:
             scene = replace(scene, data={**scene.data, "footprint": footprint_data(capabilities.footprint(part))})
+        if isinstance(model, Layers):
+            scene = replace(scene, item_uses=operation_uses(model, part))
         return replace(scene, uses=find_uses(artifact, model, part), rewrites=rewrites_of(artifact, view, findings))
 
     model = model_of(artifact, view, part)

@@ -7,14 +7,17 @@ from typing import Any
 
 import pandas as pd
 
-from lowerlens.base.artifact import Artifact, capabilities_of
+from lowerlens.base.artifact import Artifact, capabilities_of, findings_of
 from lowerlens.base.errors import LowerlensError
+from lowerlens.base.findings import Finding
+from lowerlens.base.frames import frame_of
 from lowerlens.base.model import Model
 from lowerlens.base.private_paths import without_private_paths
 from lowerlens.base.recipe import Control
 from lowerlens.base.units import clipped, counted, listed, printable
 from lowerlens.comparisons.check.result import Check
 from lowerlens.comparisons.reports import report_of
+from lowerlens.models.place import Place
 from lowerlens_widgets.shell.scene import Scene
 
 _MOST_ROWS = 20_000
@@ -59,9 +62,20 @@ def findings_scene(artifact: Artifact) -> Scene:
     headline = ", ".join(counted(count, str(severity)) for severity, count in counts.items())
     messages = findings["message"].head(_MOST_MESSAGES).tolist()
     # With no view of its own, a file opens here, so this is where its facts are read.
-    if not capabilities_of(artifact).models:
-        messages[:0] = [f"{label.capitalize()}: {fact}." for label, fact in artifact.summary().items()]
-    return _table_scene(artifact, headline or "Nothing is wrong, wasteful or guessed", findings, messages)
+    facts = {} if capabilities_of(artifact).models else artifact.summary()
+    said = [*(f"{label.capitalize()}: {fact}." for label, fact in facts.items()), *messages]
+    scene = _table_scene(artifact, headline or "Nothing is wrong, wasteful or guessed", findings, said)
+    found = findings_of(artifact)
+    leads = {"firstMessage": len(facts), "hasOperations": [bool(each.about) for each in found[:_MOST_ROWS]]}
+    return replace(scene, data={**scene.data, "findings": leads}, uses=_finding_uses(found))
+
+
+def _finding_uses(findings: list[Finding]) -> pd.DataFrame:
+    """A finding selects its operations, and they do not select it."""
+    rows = [row for row, each in enumerate(findings) for _ in each.about]
+    places = frame_of(Place, (Place(*place) for each in findings for place in each.about))
+    parts = pd.array([findings[row].part for row in rows], "str")
+    return places.assign(row=pd.array(rows, "int64"), part=parts, is_own=False).dropna(subset="instruction")
 
 
 def frame_scene(artifact: Artifact, frame: str | None = None) -> Scene:

@@ -59,6 +59,9 @@ class Scene:
     uses: pd.DataFrame | None = None
     # Where many rows share their uses, the site of each row. The `row` of a use is then a site.
     sites: Numbers | None = None
+    # The uses of the operations that a selection's `items` are, each with the row that is its `holder`, or -1. These,
+    # and the uses of findings, also have the `part` that they are of, such as a phase.
+    item_uses: pd.DataFrame | None = None
     # A name for each row that a control leaves as it is, from `row_keys`. Without them a control drops the selection.
     row_keys: "pd.Series[Any] | None" = None
     # For a view that is sent only a part of its rows. Takes its question and the selection, and gives data.
@@ -133,6 +136,18 @@ def pack(data: Mapping[str, Any]) -> dict[str, Any]:
     return {"spec": shared_json(json.dumps(data, default=column, separators=(",", ":"))), "blob": bytes(blob)}
 
 
+def _links(uses: pd.DataFrame) -> dict[str, Any]:
+    return {
+        "row": uses["row"],
+        "method": uses["method"].astype("str").fillna(""),
+        "instruction": uses["instruction"],
+        "node": uses["node"].fillna(-1),
+        "isOwn": uses.get("is_own"),
+        "part": uses.get("part"),
+        "holder": uses.get("holder"),
+    }
+
+
 def encode(scene: Scene, on_page: Collection[str] | None = None) -> dict[str, Any]:
     """For a page, `on_page` has the controls that work there. It gets links too, having no kernel to follow them."""
     controls = [
@@ -159,15 +174,8 @@ def encode(scene: Scene, on_page: Collection[str] | None = None) -> dict[str, An
         "data": scene.data,
     }
     if on_page is not None and scene.uses is not None:
-        uses = scene.uses
-        spec["links"] = {
-            "row": uses["row"],
-            "method": uses["method"].astype("str").fillna(""),
-            "instruction": uses["instruction"],
-            "node": uses["node"].fillna(-1),
-            "isOwn": uses.get("is_own"),
-            "areSites": scene.sites is not None,
-        }
+        spec["links"] = _links(scene.uses) | {"areSites": scene.sites is not None}
+        spec["itemLinks"] = None if scene.item_uses is None else _links(scene.item_uses)
     if on_page is not None:
         packed = pack(spec | {"call": scene.call, "rowKeys": scene.row_keys if on_page else None})
         return packed | {"spec": _LITERAL.sub("@literal{ ... }", packed["spec"])}

@@ -153,9 +153,10 @@ def shown_scene(view: View) -> Scene:
 def show_scene(view: View, scene: Scene) -> None:
     encoded, rows = encode(scene), carried_rows(shown_scene(view).row_keys, view.selection, scene.row_keys)
     with view.hold_sync():
-        view.selection = []
-        view._shown, view._scene = scene, encoded  # noqa: SLF001
+        # Whoever hears of the selection must find the scene that it is of.
+        view._shown = scene  # noqa: SLF001
         view.selection = rows
+        view._scene = encoded  # noqa: SLF001
 
 
 def set_control(view: View, name: str, label: str) -> None:

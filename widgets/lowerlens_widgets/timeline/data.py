@@ -10,6 +10,7 @@ import pandas as pd
 
 from lowerlens.base.arrays import Ints
 from lowerlens.base.errors import UsageError
+from lowerlens.models.layers.equal_layers import LEFT_OVER
 from lowerlens.models.timeline.model import Timeline, comparable_groups, middle_run, span_table
 from lowerlens_widgets.shell.palette import by_rank
 from lowerlens_widgets.shell.scene import Scene, colouring_data
@@ -55,6 +56,11 @@ def _bars(runs: pd.DataFrame) -> Ints:
     """Every run, or the slowest of those that would share a bar."""
     slowest = runs["duration_ns"].groupby(np.arange(len(runs)) * _MOST_BARS // max(len(runs), 1)).idxmax()
     return slowest.to_numpy(np.int64)
+
+
+def _call_names(ops: "pd.Series[Any]") -> "pd.Series[Any]":
+    """An op's name is that of its self time. For a delegate's call, that is only what its nodes leave unexplained."""
+    return ops.astype("str").str.removesuffix(f" {LEFT_OVER}")
 
 
 def _whole(tiles: Tiles) -> dict[str, Any]:
@@ -114,7 +120,7 @@ def timeline_scene(timeline: Timeline) -> Scene:
         "count": len(table),
         "end": end,
         "sites": {name: sites[name] for name in (*_DESCRIBED, "parent", "count")}
-        | {"lane": lane, "node": node, "phase": sites["group"]},
+        | {"call": _call_names(sites["op"]), "lane": lane, "node": node, "phase": sites["group"]},
         "heavy": {name: heavy[f"{name}_ns"] for name in ("start", "duration", "self")}
         | {"calls": heavy["calls"], "site": heavy["site"], "phase": heavy["group"]},
         "phases": [_phase_data(tiles, at, own) for at, own in enumerate(groups)],

@@ -168,7 +168,7 @@ def flow_findings(graph: Structure) -> Iterator[Finding]:
         if cases:
             nodes, names = dict.fromkeys(node for node, _ in cases), dict.fromkeys(name for _, name in cases)
             message = _PROBLEMS[code].format(counted(len(nodes), "node"), listed(names))
-            yield finding(code, message, f"node {listed(nodes)}")
+            yield finding(code, message, f"node {listed(nodes)}", about=[(None, node, None) for node in nodes])
     yield from _score_findings(graph)
 
 

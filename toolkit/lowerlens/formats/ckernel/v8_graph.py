@@ -166,7 +166,8 @@ class Staged(Artifact):
         if unfilled := [use for use in self._stage.uses if (use.value or "").startswith("uninitialized:")]:
             buffers, nodes = dict.fromkeys(use.buffer for use in unfilled), dict.fromkeys(use.node for use in unfilled)
             message = f"No op of this stage writes {listed(buffers)}; lowering adds the ops that do."
-            yield finding("unwritten_read", message, f"node {listed(nodes)}", severity="note")
+            about = [(None, node, None) for node in nodes]
+            yield finding("unwritten_read", message, f"node {listed(nodes)}", severity="note", about=about)
 
 
 def stage_of(staged: Staged) -> v8_reader.Stage:

@@ -103,7 +103,8 @@ class _Case(NamedTuple):
     change: str
 
 
-def advice(contents: ProgramContents, modules: Collection[str]) -> Iterator[Finding]:
+def advice(contents: ProgramContents, modules: Collection[str], suffix: str = "") -> Iterator[Finding]:
+    """`suffix` is that of the schedule's places."""
     listing = contents.listing
     users: dict[int, list[IrInstruction]] = defaultdict(list)
     for each in listing.by_identity.values():
@@ -115,7 +116,14 @@ def advice(contents: ProgramContents, modules: Collection[str]) -> Iterator[Find
             cases[case, step_name(each)].append(each)
     if cases:
         folding = _folding(contents, modules)
-        yield from (_finding(contents, case, name, kernels, folding) for (case, name), kernels in cases.items())
+        places = {
+            each.identity: (module + suffix, position, None)
+            for module in modules
+            for position, each in enumerate(listing.modules[module])
+        }
+        for (case, name), kernels in cases.items():
+            about = tuple(places[each.identity] for each in kernels)
+            yield _finding(contents, case, name, kernels, folding)._replace(about=about)
 
 
 def _folding(contents: ProgramContents, modules: Iterable[str]) -> Folding:

@@ -46,7 +46,7 @@ def module_layers(name: str, contents: ProgramContents, module: str, suffix: str
         frame_of(WeightUse, (use._replace(parameter_count=counts.get(use.weight)) for use in weights)),
         separator=owners.separator,
         run_ns=times.whole_run_ns(contents) if module == listing.root else None,
-        findings=lambda: chain(advice(contents, modules), gap_findings(operations, _REMEDY)),
+        findings=lambda: chain(advice(contents, modules, suffix), gap_findings(operations, _REMEDY)),
     )
 
 

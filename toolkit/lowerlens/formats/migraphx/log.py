@@ -229,7 +229,7 @@ class Log(Artifact):
         # Earlier passes leave much that later ones remove.
         for number in [self._usual] if self._previous else self._timed or self._stages:
             contents = self._contents(number)
-            for problem in advice(contents, runnable_modules(contents.listing)):
+            for problem in advice(contents, runnable_modules(contents.listing), _suffix(number)):
                 yield problem._replace(place=f"listing {number}, {problem.place}")
         for number in self._stages:
             raw = self._listings[number]

@@ -5,13 +5,13 @@ parts taken together, and, marked `is_layer`, the layers one by one.
 """
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
 from lowerlens.models.layers.equal_layers import Module, OddLayer, odd_layers
 from lowerlens.models.layers.folding import AMOUNTS, Folding, branches
-from lowerlens.models.layers.tree import NO_MODULE, ModulePath, rollup_into, totals
+from lowerlens.models.layers.tree import NO_MODULE, ModulePath, ModuleTree, Rollup, rollup_into, totals
 
 
 class TreeRow(NamedTuple):
@@ -51,12 +51,7 @@ def folded_tree(folding: Folding, operations: pd.DataFrame, weights: pd.DataFram
         nodes.append(TreeRow(0, "unowned", "(no module)", "no module", False, (), (NO_MODULE,)))
 
     table = pd.DataFrame(nodes).assign(title=[node.title for node in nodes])
-    # The last is for `NO_MODULE`.
-    holders: list[list[int]] = [[] for _ in range(len(tree) + 1)]
-    for at, node in enumerate(nodes):
-        for row in node.holds:
-            holders[row].append(at)
-    of_operations, of_weights = (rollup_into(rows, holders, len(nodes)) for rows in homes)
+    of_operations, of_weights = (rollup_into_nodes(tree, table["holds"], each) for each in (operations, weights))
     sums = totals(operations, of_operations, weights, of_weights)
     each = pd.DataFrame(
         [
@@ -69,6 +64,16 @@ def folded_tree(folding: Folding, operations: pd.DataFrame, weights: pd.DataFram
     medians = each.astype(dict.fromkeys(AMOUNTS, float)).groupby("node").median().add_prefix("each_")
     found = pd.DataFrame(builder.odd_layers, columns=list(OddLayer._fields))
     return FoldedTree(table.join(sums).join(medians), found, builder.node_of)
+
+
+def rollup_into_nodes(tree: ModuleTree, holds: "pd.Series[Any]", table: pd.DataFrame) -> Rollup:
+    """Each row counts in the nodes that hold its module."""
+    # The last is for `NO_MODULE`.
+    holders: list[list[int]] = [[] for _ in range(len(tree) + 1)]
+    for at, rows in enumerate(holds):
+        for row in rows:
+            holders[row].append(at)
+    return rollup_into(tree.rows(table["module"]), holders, len(holds))
 
 
 class _Builder:

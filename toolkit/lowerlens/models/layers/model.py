@@ -23,10 +23,11 @@ from lowerlens.models.layers.finding_rows import FindingRows, position_of, with_
 from lowerlens.models.layers.focus import leading_path
 from lowerlens.models.layers.folded_tree import FoldedTree, folded_tree
 from lowerlens.models.layers.folding import Folding
+from lowerlens.models.layers.stages import Stage, stages
 from lowerlens.models.layers.tree import ModuleTree, totals
 from lowerlens.models.layers.unknowns import PARTIAL, unknown_findings, unknown_operations
 from lowerlens.models.memory.buffers import PEAK_BY_MODULE
-from lowerlens.models.place import PLACE
+from lowerlens.models.place import PLACE, own_places
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -283,13 +284,17 @@ def _summed(layers: Layers) -> pd.DataFrame:
     return operations.assign(weight_bytes=operations["weight_bytes"].mask(is_pooled, 0))
 
 
-def headline_of(layers: Layers, measure: str) -> str:
+def stages_of(layers: Layers) -> list[Stage]:
+    return stages(folding_of(layers).tree, folded_tree_of(layers).nodes, _summed(layers), layers.weights)
+
+
+def headline_of(layers: Layers, measure: str, stage: Stage | None = None) -> str:
     """It names a row of the view, so equal layers count together."""
-    nodes = folded_tree_of(layers).nodes
+    nodes = stage.nodes if stage else folded_tree_of(layers).nodes
     root, leader = nodes.iloc[0], nodes.iloc[leading_path(nodes, measure)[-1]]
     amount = MEASURES[measure](root[measure])
-    if is_partial(layers, measure):
-        return _partial_headline(layers, measure, root, leader)
+    if measure in PARTIAL and root[PARTIAL[measure]]:
+        return _partial_headline(stage.operations if stage else _summed(layers), measure, root, leader)
     whole = {
         "time_ns": f"the {amount} that its ops take",
         "weight_bytes": f"its {amount} of weights{_parameters(root)}",
@@ -323,9 +328,9 @@ def _parameters(root: "pd.Series[Any]") -> str:
     return "" if pd.isna(count) or not count else f" ({counted(int(count), 'parameter')})"
 
 
-def _partial_headline(layers: Layers, measure: str, root: "pd.Series[Any]", leader: "pd.Series[Any]") -> str:
+def _partial_headline(operations: pd.DataFrame, measure: str, root: "pd.Series[Any]", leader: "pd.Series[Any]") -> str:
     """A share of a part would read as one of the whole, so there is none."""
-    text, unknown = MEASURES[measure], len(unknown_operations(_summed(layers), measure))
+    text, unknown = MEASURES[measure], len(unknown_operations(operations, measure))
     if measure == "ram_bytes":
         lead = f"At least {text(root[measure])} of RAM, without what the files do not tell"
         return (
@@ -372,6 +377,14 @@ def separator_of(layers: Layers) -> str:
 
 def run_ns_of(layers: Layers) -> float | None:
     return layers._run_ns  # noqa: SLF001
+
+
+def operation_uses(layers: Layers, part: str | None) -> pd.DataFrame:
+    """Each row of `operations` with its place, the row of `modules` that is its `holder`, and the layers' `part`."""
+    operations = layers.operations
+    holders = pd.Series(folding_of(layers).tree.rows(operations["module"]), operations.index)
+    uses = own_places(operations)
+    return uses.assign(holder=holders[uses.index], part=pd.Series(part, uses.index, "str"))
 
 
 def module_uses(layers: Layers) -> pd.DataFrame:

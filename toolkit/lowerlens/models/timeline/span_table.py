@@ -29,10 +29,11 @@ SPANS = {
     "source": "category",
     "method": "category",
     "node": "Int64",
+    "event_row": "Int64",
 }
 _OWN = ("run", "start_ns", "duration_ns", "self_ns", "parent")
 # What the spans of a site have in common.
-SITES = {name: dtype for name, dtype in SPANS.items() if name not in _OWN}
+SITES = {name: dtype for name, dtype in SPANS.items() if name not in (*_OWN, "event_row")}
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class SpanTable:
     sites: pd.DataFrame
     # For each site, one of its spans.
     samples: Ints
+    # The row of the artifact's `events` that each was made from, if it has events.
+    event_row: pd.Index | None = None
 
     def __len__(self) -> int:
         return len(self.site)
@@ -60,6 +63,7 @@ class SpanTable:
         columns = {name: getattr(self, name)[rows] for name in _OWN}
         columns |= {name: self.sites[name].array.take(site) for name in SITES}
         columns["parent"] = pd.arrays.IntegerArray(parent, parent < 0)
+        columns["event_row"] = None if self.event_row is None else self.event_row[rows].to_numpy()
         return make_frame(SPANS, columns).set_axis(pd.RangeIndex(len(self))[rows])
 
     @cached_property
@@ -76,7 +80,9 @@ class SpanTable:
 def span_table_of(spans: pd.DataFrame) -> SpanTable:
     site, samples = distinct_rows(*(spans[name] for name in SITES))
     own = {name: spans[name].to_numpy(np.int64, na_value=-1) for name in _OWN}
-    return SpanTable(**own, site=site, sites=spans[list(SITES)].take(samples).reset_index(drop=True), samples=samples)
+    sites, event_row = spans[list(SITES)].take(samples).reset_index(drop=True), spans["event_row"]
+    events = None if event_row.hasnans else pd.Index(event_row.to_numpy(np.int64), copy=False)
+    return SpanTable(**own, site=site, sites=sites, samples=samples, event_row=events)
 
 
 def split_sites(table: SpanTable, values: Column) -> SpanTable:

@@ -100,13 +100,31 @@ export const lacksAmount = (table, key, rows) =>
 export const isBound = (table, rows) => rows.some((row) => table.is_bound?.[row] && table.flops[row] > 0);
 
 export function createState(data, ui) {
-  const { nodes, modules, measures, remarks } = data;
+  const { nodes, modules, operations, measures, remarks } = data;
+  // Each stage has amounts to put in the place of those of the whole step, which is the first.
+  const whole = { name: "All", nodes: { ...nodes }, modules: { ...modules }, headlines: data.headlines };
+  const stages = [{ ...whole, opened: measures.map(({ opened }) => opened) }, ...data.stages];
   const tree = new Tree(nodes);
   const every = range(nodes.parent.length);
   const oddRows = new Set(remarks.layer.flatMap((layer, at) => (layer === null ? [] : [layer, ...remarks.rows[at]])));
   const isSelection = (node) =>
     nodes.members[node].length === ui.selected.size && nodes.members[node].every((row) => ui.selected.has(row));
+  const modulesOf = (rows) => [...new Set(rows.map((row) => operations.row[row]))];
+  const selectOperations = (rows) =>
+    ui.select(
+      modulesOf(rows).filter((row) => row >= 0),
+      false,
+      rows,
+    );
   let isUntouched = true;
+  // The selection as it was before a row of the table narrowed it.
+  let around = [[], false, null];
+
+  function openToHeld(node = ROOT) {
+    const children = tree.children(node).filter(state.holdsAny);
+    if (children.length) tree.open.add(node);
+    for (const child of children) openToHeld(child);
+  }
 
   const state = {
     tree,
@@ -114,29 +132,49 @@ export function createState(data, ui) {
     // The position among the measures, and its column.
     measure: 0,
     key: null,
+    stages,
+    // The position of the stage that was chosen, and the one in force: weights belong to none.
+    chosenStage: 0,
+    stage: stages[0],
     // The node that is chosen, which says more than the selection: a module's own part has the module's rows.
     focus: null,
     // The operation or weight that the details are of, as `{ list, row, like }`.
     item: null,
     // The modules whose own operations and weights are chosen, or null for all.
     held: null,
+    // The operations that are selected, such as a finding's, or null if the selection is of whole modules.
+    only: null,
     isFolding: true,
     text: (node, key = state.key, amount = nodes[key][node]) =>
       amountText(key, amount, nodes.is_bound[node], nodes.partial[key]?.[node]),
     share: (node) => shareText(nodes, state.key, tree.amount(node)),
     isOdd: (node) => nodes.kind.at(node) !== "own" && nodes.members[node].some((row) => oddRows.has(row)),
     isWithin: (row) => !state.held || state.held.has(row),
-    isRelated: (node) => state.focus === null && nodes.members[node].some((row) => ui.selected.has(row)),
+    isInStage: (row) => state.stage === stages[0] || operations.stage.at(row) === state.stage.value,
+    holdsAny: (node) => nodes.holds[node].some(state.isWithin),
+    isRelated(node) {
+      if (state.only) return state.holdsAny(node) && !(tree.open.has(node) && tree.children(node).length);
+      return state.focus === null && nodes.members[node].some((row) => ui.selected.has(row));
+    },
     isWanted: (node) => (nodes.kind.at(node) === "unowned" ? nodes.holds : nodes.members)[node].some(ui.isMatch),
     rows: () => tree.outline(ui.isMatch && state.isWanted),
     folds: every.filter((node) => tree.layers(node).length),
 
     setMeasure(at) {
       Object.assign(state, { measure: at, key: measures[at].key });
+      state.stage = stages[state.key === "weight_bytes" ? 0 : state.chosenStage];
+      Object.assign(nodes, state.stage.nodes);
+      Object.assign(modules, state.stage.modules);
       tree.amounts = nodes[state.key];
-      tree.open = new Set([...(isUntouched ? [] : tree.open), ...measures[at].opened]);
+      tree.open = new Set([...(isUntouched ? [] : tree.open), ...state.stage.opened[at]]);
       if (isUntouched && state.focus !== null) tree.reveal(state.focus);
+      if (isUntouched && state.only) openToHeld();
       state.viewport.reset();
+    },
+
+    setStage(at) {
+      [state.chosenStage, ui.memory.stage] = [at, stages[at].name];
+      state.setMeasure(state.measure);
     },
 
     setOpen(node, isOpen) {
@@ -156,10 +194,22 @@ export function createState(data, ui) {
       ui.refresh();
     },
 
-    choose(node, item = null) {
-      state.wanted = { focus: node, item };
-      if (node !== null) tree.reveal(node);
-      ui.select(node === null ? [] : nodes.members[node]);
+    choose(node) {
+      state.wanted = { focus: node };
+      tree.reveal(node);
+      ui.select(nodes.members[node]);
+    },
+
+    selectOperations,
+
+    /** A row of the table, or none. Its operations become the selection, and the tree and the table stay as they are. */
+    chooseItem(item) {
+      const wasNarrowed = state.item?.list === "operations";
+      state.item = item;
+      if (item?.list !== "operations" && !wasNarrowed) return ui.refresh();
+      state.wanted = { isInPlace: true };
+      if (item?.list === "operations") selectOperations(item.like);
+      else ui.select(...around);
     },
 
     /** The node whose modules are the selection; a selection can also be of no one node. */
@@ -171,7 +221,17 @@ export function createState(data, ui) {
     },
 
     followSelection() {
-      Object.assign(state, state.wanted ?? { focus: state.selectedNode(), item: null }, { wanted: null });
+      const { wanted } = state;
+      state.wanted = null;
+      if (wanted?.isInPlace) return;
+      around = [[...ui.selected], false, ui.items];
+      Object.assign(state, { item: null, only: ui.items && new Set(ui.items) });
+      state.focus = state.only ? null : (wanted?.focus ?? state.selectedNode());
+      if (state.only) {
+        state.held = new Set(modulesOf(ui.items));
+        if (!ui.items.every(state.isInStage)) state.setStage(0);
+        return openToHeld();
+      }
       const chosen = state.focus === null ? [...ui.selected].map((row) => modules.node[row]) : [state.focus];
       state.held = chosen.length ? new Set(chosen.flatMap((node) => nodes.holds[node])) : null;
       if (state.focus !== null) tree.reveal(state.focus);
@@ -181,7 +241,7 @@ export function createState(data, ui) {
       [state.isFolding, isUntouched] = [true, true];
       tree.unfolded.clear();
       tree.inModelOrder = false;
-      state.setMeasure(state.measure);
+      state.setStage(0);
     },
 
     /** Up and Down go through the rows; Right opens a row and then enters it, and Left does the reverse. */
@@ -196,12 +256,9 @@ export function createState(data, ui) {
       else state.choose(rows[at + dx + dy]?.node ?? node);
     },
   };
-  // Another phase or method keeps the measure, if it has it.
-  state.setMeasure(
-    Math.max(
-      measures.findIndex(({ key }) => key === ui.memory.measure),
-      0,
-    ),
-  );
+  // Another phase or method keeps the stage and the measure, if it has them.
+  const kept = (list, isKept) => Math.max(list.findIndex(isKept), 0);
+  state.chosenStage = kept(stages, ({ name }) => name === ui.memory.stage);
+  state.setMeasure(kept(measures, ({ key }) => key === ui.memory.measure));
   return state;
 }

@@ -108,7 +108,7 @@ export function treeTable({ nodes, measures, rows: mostRows }, ui, state, zoomTo
     list.update(rows.length);
   }
 
-  const showFocus = () => list.scrollTo(rows.findIndex(({ node }) => node === state.focus));
+  const showFocus = () => list.scrollTo(rows.findIndex(({ node }) => node === state.focus || state.isRelated(node)));
   return { box, height: (mostRows + 1) * ROW_HEIGHT, refresh, showFocus };
 }
 
@@ -185,7 +185,7 @@ export function icicle({ nodes }, ui, state, height, describe) {
       const hint = `${inside === ROOT ? "" : `In ${nodes.title.at(inside)}. `}Double-click a box to zoom`;
       pen.text(isZoomed() ? back : hint, 0, 11, pen.width, isZoomed() ? pen.theme.accent : pen.theme.muted);
       for (const box of drawn) {
-        pen.alpha(ui.isMatch && !isFound(box.node) ? 0.22 : 1);
+        pen.alpha((ui.isMatch && !isFound(box.node)) || (state.only && !state.holdsAny(box.node)) ? 0.22 : 1);
         drawNode(pen, box);
       }
       pen.alpha(1);

@@ -3,31 +3,43 @@ import { range } from "../../shell/js/columns.js";
 import { element, fill } from "../../shell/js/dom.js";
 import { renderer } from "../../shell/js/shell.js";
 import { labelled, legendEntry, switcher, toggle } from "../../shell/js/toolbar.js";
-import { createItems, describeModules, describeNode } from "./items.js";
+import { counted } from "../../shell/js/units.js";
+import { describeModules, describeNode, describeOperations } from "./details.js";
+import { createItems } from "./items.js";
 import { ceilingInputs, roofline } from "./roofline.js";
 import { createState, ROOT } from "./state.js";
 import { icicle, treeTable } from "./tree_panes.js";
 
-// The findings and the odd layers. One that is about some modules selects them.
+// The findings and the odd layers. One selects the operations that it is about, or else its modules.
 
 const FIRST_SHOWN = 3;
 
-function remarkList({ kind, message, rows }, ui) {
+function remarkList({ kind, message, rows, operations }, ui, state) {
   const hidden = rows.length > FIRST_SHOWN + 1 ? rows.length - FIRST_SHOWN : 0;
-  const remarks = range(rows.length).map((at) =>
-    element(
-      rows[at].length ? "button.ll-remark" : "div.ll-remark",
-      { hidden: at >= rows.length - hidden, ...(rows[at].length && { onclick: () => ui.select(rows[at]) }) },
+  const remark = (at) => {
+    const { length } = operations[at];
+    const onclick = () => (length ? state.selectOperations([...operations[at]]) : ui.select(rows[at]));
+    const title = length ? `Select its ${counted(length, "operation")}` : "Select its modules";
+    const leads = length > 0 || rows[at].length > 0;
+    return element(
+      leads ? "button.ll-remark" : "div.ll-remark",
+      { hidden: at >= rows.length - hidden, ...(leads && { onclick, title }) },
       element(`b.ll-is-${kind.at(at)}`, {}, kind.at(at) === "odd" ? "◆ odd" : kind.at(at)),
       element("span", {}, message.at(at)),
-    ),
-  );
+    );
+  };
+  const remarks = range(rows.length).map(remark);
   const showAll = () => {
     for (const each of remarks) each.hidden = false;
+    remarks[FIRST_SHOWN].focus();
     more.remove();
   };
   const more = element("button.ll-remark.ll-more", { onclick: showAll }, element("span"), `Show ${hidden} more`);
-  return rows.length > 0 && element("div.ll-remarks", {}, remarks, hidden > 0 && more);
+  const isChosen = (own) => own.length === state.only?.size && own.every((row) => state.only.has(row));
+  return {
+    box: rows.length > 0 && element("div.ll-remarks", {}, remarks, hidden > 0 && more),
+    refresh: () => remarks.forEach((each, at) => each.classList.toggle("ll-chosen", isChosen(operations[at]))),
+  };
 }
 
 // The inputs above the roofline.
@@ -59,6 +71,17 @@ export const render = renderer((data, ui) => {
       ui.refresh();
     },
   );
+  const stageSwitch = switcher(
+    "Stage",
+    state.stages.map(({ name }) => name),
+    (at) => {
+      state.setStage(at);
+      ui.refresh();
+      table.showFocus();
+    },
+  );
+  const stageTool = labelled("Stage", stageSwitch.box);
+  const remarks = remarkList(data.remarks, ui, state);
   const pictureSwitch = switcher("Picture", ["Icicle", "Roofline"], (at) => {
     memory.isRoofline = at === 1;
     ui.refresh();
@@ -75,11 +98,12 @@ export const render = renderer((data, ui) => {
   pictureSwitch.choose(Number(Boolean(memory.isRoofline)));
   items.followMeasure();
 
-  const chosen = () => state.item && items.describe(state.item);
+  const chosen = () => (state.item ? items.describe(state.item) : state.only && describeOperations(data, state));
   return {
     count: data.modules.node.length,
     tools: [
       measures.length > 1 && measureSwitch.box,
+      data.stages.length > 0 && stageTool,
       state.folds.length > 0 && folding,
       element("span.ll-far", {}, pictureSwitch.box),
     ],
@@ -87,15 +111,18 @@ export const render = renderer((data, ui) => {
       element("div.ll-layers", {}, table.box, element("div", {}, ceilings, pictures)),
       colours,
       note,
-      remarkList(data.remarks, ui),
+      remarks.box,
     ],
     keys: [
       ["Right, Left", "open and close a module"],
       ["Click ×30", "unfold the layers"],
     ],
-    headline: () => data.headlines.at(state.measure),
+    headline: () => state.stage.headlines.at(state.measure),
     refresh() {
       table.refresh();
+      remarks.refresh();
+      stageSwitch.choose(state.chosenStage);
+      stageTool.hidden = state.key === "weight_bytes";
       pictures.forEach((picture, at) => (picture.hidden = at !== Number(Boolean(memory.isRoofline))));
       ceilings.hidden = !(memory.isRoofline && hasDots);
       fill(note, ceilings.hidden ? data.notes.at(state.measure) : `Roofline of ${data.roofline.note}`);
@@ -108,6 +135,7 @@ export const render = renderer((data, ui) => {
     overview: () => chosen() || describe(state.focus ?? ROOT),
     selectionChanged() {
       state.followSelection();
+      items.followSelection();
       ui.refresh();
       table.showFocus();
       if (state.focus !== null) boxes.reveal(state.focus);

@@ -84,13 +84,13 @@ export function placesOf(links, rows) {
 
 export const hasMethodOf = (links, places) => links.method.values.some((method) => places.has(method));
 
+/** A whole call stands for all of its nodes. A node stands for its call only where the links have none of its nodes. */
 export function rowsAt(links, places) {
-  const isWanted = (_, at) => {
-    if (links.isOwn && !links.isOwn[at]) return false;
-    const nodes = places.get(links.method.at(at))?.get(links.instruction[at]);
-    return nodes !== undefined && (links.node[at] < 0 || nodes.has(-1) || nodes.has(links.node[at]));
-  };
-  return [...new Set(links.row.filter(isWanted))];
+  const nodesAt = (at) => places.get(links.method.at(at))?.get(links.instruction[at]);
+  const near = rowsWhere(links.row.length, (at) => (!links.isOwn || links.isOwn[at]) && nodesAt(at));
+  const withNodes = new Set(near.filter((at) => links.node[at] >= 0).map(nodesAt));
+  const isWanted = (at) => nodesAt(at).has(-1) || nodesAt(at).has(links.node[at]) || !withNodes.has(nodesAt(at));
+  return [...new Set(near.filter(isWanted).map((at) => links.row[at]))];
 }
 
 /** A test for the rows in which every word of the query occurs in some column, or null for an empty query. */

@@ -8,7 +8,7 @@ const PIXELS_PER_LETTER = 7;
 const formatNumber = (value) =>
   Number.isInteger(value) ? formatCount(value) : Number.isNaN(value) ? "" : String(Number(value.toPrecision(5)));
 
-export const render = renderer(({ count, columns, note, messages }, ui) => {
+export const render = renderer(({ count, columns, note, messages, findings }, ui) => {
   const shown = columns.map(({ title, values, letters }) => {
     const least = PIXELS_PER_LETTER * Math.min(Math.max(letters, title.length + 2), 32) + 14;
     if (values instanceof TextColumn)
@@ -18,14 +18,25 @@ export const render = renderer(({ count, columns, note, messages }, ui) => {
   const asText = ({ values }) =>
     values instanceof TextColumn ? values : new TextColumn([...values.keys()], Array.from(values, String));
   let searched = null;
+  // The worst findings stand above the table in full, and a click on one is a click on its row.
+  const rowOf = (at) => at - (findings?.firstMessage ?? Infinity);
+  const notes = messages.map((message, at) =>
+    findings?.hasOperations[rowOf(at)]
+      ? element("button.ll-note", { title: "Select its operations", onclick: () => ui.select([rowOf(at)]) }, message)
+      : element("div.ll-note", {}, message),
+  );
   return {
     count,
     tools: [],
-    stage: messages.map((message) => element("div.ll-note", {}, message)),
+    stage: notes,
+    selectionChanged: () => notes.forEach((each, at) => each.classList.toggle("ll-chosen", ui.selected.has(rowOf(at)))),
     matcher: (query) => matcher(query, (searched ??= columns.map(asText))),
     describe: ([row]) => ({
       title: `Row ${formatCount(row)}`,
-      facts: shown.map(({ title, value, format = String }) => [title, format(value(row))]),
+      facts: [
+        ["operations", findings?.hasOperations[row] && "They are now selected in the other tabs"],
+        ...shown.map(({ title, value, format = String }) => [title, format(value(row))]),
+      ],
     }),
     overview: () => null,
     table: {

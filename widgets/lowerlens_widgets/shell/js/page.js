@@ -1,6 +1,7 @@
 // An exported page: the same views, with a stand-in for the model that a kernel would keep.
-import { carriedRows, decodeScene, hasMethodOf, placesOf, rowsAt } from "./columns.js";
+import { carriedRows, decodeScene } from "./columns.js";
 import { element } from "./dom.js";
+import { linkModels } from "./linking.js";
 import { banner, createTabStrip } from "./tabs.js";
 import { followTheme } from "./theme.js";
 
@@ -40,34 +41,6 @@ function standInModel({ scenes, chosen }) {
   return model;
 }
 
-/** All tabs show one mode. */
-function passMode(from, models, { control, chosen }) {
-  for (const model of control === "mode" ? models : [])
-    if (model !== from && model.workingControl("mode")) model.choose(chosen);
-}
-
-/** What one column has in the rows where another has one of the values. Without columns, the values themselves. */
-function through(columns, from, to, values) {
-  const wanted = new Set(values);
-  return columns ? [...columns[to].filter((_, at) => wanted.has(columns[from][at]))] : values;
-}
-
-/** As for widgets: rows of different views belong together where they share a place. */
-function passSelection(from, models) {
-  const linksOf = (model) => decodeScene(model.get("_scene")).links;
-  if (!linksOf(from)) return;
-  // A timeline's links are those of its sites, which its spans share.
-  const spansOf = (model) => linksOf(model).areSites && decodeScene(model.get("_scene")).data.held.spans;
-  const places = placesOf(linksOf(from), through(spansOf(from), "row", "site", from.get("selection")));
-  for (const model of models.filter((other) => other !== from && linksOf(other))) {
-    const parts = model.workingControl("part")?.labels ?? [];
-    const theirs = parts.findIndex((part) => places.has(part));
-    // A view of one method turns to theirs, if it has none of them.
-    if (theirs >= 0 && !hasMethodOf(linksOf(model), places)) model.choose(theirs);
-    model.set("selection", through(spansOf(model), "site", "row", rowsAt(linksOf(model), places)));
-  }
-}
-
 /** `files` has the tabs and the banners of each file; `modules` has each view's module by its path. */
 export function showPage(parent, files, modules) {
   for (const { tabs, banners } of files) {
@@ -80,10 +53,7 @@ export function showPage(parent, files, modules) {
       if (!panes[chosen].firstChild) modules[tabs[chosen].module].render({ model: models[chosen], el: panes[chosen] });
     };
     const strip = createTabStrip(open);
-    for (const model of models) {
-      model.on("saved", () => passSelection(model, models));
-      model.on("chosen", (request) => passMode(model, models, request));
-    }
+    linkModels(models);
     const section = element("section.ll-holder", {}, banners.map(banner), strip.box, panes);
     parent.append(section);
     followTheme(section);

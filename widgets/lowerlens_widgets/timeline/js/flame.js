@@ -97,7 +97,7 @@ export function flame(data, ui, state, source, selection) {
         const site = spans.site[row];
         if (right - left <= 3) return slivers.add(left, right, fill[site], ui.alphaOf(site));
         pen.alpha(ui.alphaOf(site));
-        const label = right - left > 28 && ((state.isHeavy && sites.op.at(site)) || shortName(site));
+        const label = right - left > 28 && ((state.isHeavy && sites.call.at(site)) || shortName(site));
         const time = right - left > 90 && formatNs(spans.duration[row]);
         const fits =
           time && pen.measure(label) + pen.measure(time) + 22 < Math.min(right, pen.width) - Math.max(left, 0);

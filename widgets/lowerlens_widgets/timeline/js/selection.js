@@ -51,7 +51,7 @@ function distribution(durations, own) {
  */
 function describeMany({ sites }, totals, { run, totals: inRun }, { runName, phase }) {
   const [calls, here] = [totals ?? inRun ?? [], inRun ?? []].map((each) => outermost(sites, each));
-  const ops = new Set(calls.map(({ site }) => sites.op.at(site)));
+  const ops = new Set(calls.map(({ site }) => sites.call.at(site)));
   const [op] = ops.size === 1 ? ops : [];
   const amount = (among) =>
     among.length > 0 && `${counted(sumOf(among, "count"), "call")}, ${formatNs(sumOf(among, "duration"))}`;
@@ -142,11 +142,14 @@ export function createSelection(data, ui, state, source) {
     if (!parts.length) {
       const span = await source.span(first);
       if (!span) return;
-      run = span.run;
-      if (run) parts = await within(run);
+      // The first run of a phase is often a cold one.
+      const typical = state.phaseOf(span.run)?.typical;
+      if (typical) [run, parts] = [typical, await within(typical)];
+      if (!parts.length) [run, parts] = [span.run, span.run ? await within(span.run) : []];
       if (!parts.length) parts = [{ site: span.site, start: span.start, end: span.start + span.duration }];
     }
-    if (state.isHeavy || ui.selected !== selected) return;
+    if (ui.selected !== selected) return;
+    if (state.isHeavy) return void (state.phaseOf(run) && state.showRun(run));
     if (!parts.some(({ site }) => state.isShown(sites.lane[site]))) state.showsAll = true;
     if (run && run.at !== state.listed.at && !state.brush) state.showRun(run);
     const start = parts.reduce((least, part) => Math.min(least, part.start), Infinity);

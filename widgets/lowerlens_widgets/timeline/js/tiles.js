@@ -51,11 +51,13 @@ export const sitesOfNode = ({ node: nodes }, node) => rowsWhere(nodes.length, (s
 export function describeNode({ heavy, sites }, node, whole) {
   const isKernel = (site) => isRepeat(sites, site) && sites.node[sites.parent[site]] === node;
   const parts = new Set([node, ...rowsWhere(sites.node.length, isKernel).map((site) => sites.node[site])]);
+  const self = [...parts].reduce((sum, part) => sum + heavy.self[part], 0);
+  const isItemized = sites.call.at(heavy.site[node]) !== sites.op.at(heavy.site[node]);
   return {
-    title: sites.op.at(heavy.site[node]) || sites.label.at(heavy.site[node]),
+    title: sites.call.at(heavy.site[node]) || sites.label.at(heavy.site[node]),
     facts: [
       ["per run", `${formatNs(heavy.duration[node])}, ${formatShare(heavy.duration[node], whole)}`],
-      ["self time", formatNs([...parts].reduce((sum, part) => sum + heavy.self[part], 0))],
+      [isItemized ? "unexplained" : "self time", `${formatNs(self)}, ${formatShare(self, whole)}`],
       ["calls per run", Number(heavy.calls[node].toFixed(1))],
     ],
   };

@@ -35,26 +35,22 @@ function selfTimeTable({ sites }, ui, state, source, chosenSite) {
       totals.filter(({ site }) => !isRepeat(sites, site)),
       "count",
     ),
-    sites: totals.map(({ site }) => site),
     longest: totals.reduce((best, each) => (each.most > best.most ? each : best)),
   });
 
   function rows() {
     const answer = follow([state.brush ?? state.listed.at], ask);
-    caption = answer?.caption ?? "";
-    const groups = groupRows(
-      (answer?.totals ?? []).filter(({ site }) => state.isShown(sites.lane[site])),
-      ({ site }) => keyOf(site),
-    );
+    const shown = (answer?.totals ?? []).filter(({ site }) => state.isShown(sites.lane[site]));
+    // A search narrows the sums, and leaves the whole that their shares are of.
+    const found = ui.isMatch ? shown.filter(({ site }) => ui.isMatch(site)) : shown;
+    const groups = groupRows(found, ({ site }) => keyOf(site));
     lines = new Map([...groups].map(([key, totals]) => [key, lineOf(totals)]));
-    [whole, most] = [
-      sumOf([...lines.values()], "ns"),
-      largest(
-        [...lines.values()].map(({ ns }) => ns),
-        1,
-      ),
-    ];
-    return [...lines.keys()].filter((key) => !ui.isMatch || lines.get(key).sites.some(ui.isMatch));
+    whole = sumOf(shown, "self");
+    most = largest([...lines.keys()].map(ns), 1);
+    const part = sumOf(found, "self");
+    const outcome = found.length ? `${formatNs(part)} found, ${formatShare(part, whole)}` : "nothing found";
+    caption = (answer?.caption ?? "") + (ui.isMatch && shown.length ? `: ${outcome}` : "");
+    return [...lines.keys()];
   }
 
   const ns = (key) => lines.get(key).ns;

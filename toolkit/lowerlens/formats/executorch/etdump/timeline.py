@@ -53,7 +53,9 @@ def _span_table(run: Ints, times: EventTimes, labels: Labels) -> SpanTable:
     )
     start = times.on_one_clock() if times.clocks.any() else times.start
     own = run, start, times.end - times.start, times.self_ns, times.parent, labels.of_event
-    table = SpanTable(*own, make_frame(SITES, sites.assign(depth=0)), sites["event"].to_numpy())
+    table = SpanTable(
+        *own, make_frame(SITES, sites.assign(depth=0)), sites["event"].to_numpy(), pd.RangeIndex(len(run))
+    )
     table = split_sites(table, times.depth)
     return replace(table, sites=table.sites.assign(depth=times.depth[table.samples].astype(np.int64)))
 

@@ -106,7 +106,8 @@ def _unknown_kinds(done: OpExecutions) -> Iterator[Finding]:
             f"Nothing says whether these compute, communicate or copy: {listed(dict.fromkeys(names))}. They take "
             f"{share} of the ops' time, which `activity` has as unknown_ns, so its other times are lower bounds."
         )
-        yield finding("unknown_activity", message)
+        about = [(each.method, each.instruction, None) for each in (done.ops[at] for at in longest.index)]
+        yield finding("unknown_activity", message, about=about)
 
 
 def gap_findings(space: Space, done: OpExecutions) -> Iterator[Finding]:

@@ -83,6 +83,7 @@ def _spans(space: Space, done: OpExecutions, runs: Runs) -> dict[str, Any]:
         "method": coded([each.method for each in profiled], op),
         "detail": coded([", ".join(filter(None, (each.shape_text, each.stage))) or None for each in profiled], op),
         "instruction": masked(steps, steps >= 0),
+        "event_row": np.concatenate([done.event, rows]),
     }
 
 

@@ -5,25 +5,28 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from lowerlens.base.arrays import subtree_ends
-from lowerlens.base.findings import Finding, finding
+from lowerlens.base.findings import Finding, OperationPlace, finding
 from lowerlens.base.frames import rows_of
 from lowerlens.base.units import counted, listed
-from lowerlens.formats.xla.hlo.assignment import Allocation
 from lowerlens.formats.xla.thunks.contents import ExecutableContents
 from lowerlens.formats.xla.thunks.nodes import UNSET, SliceUse, Thunk
 from lowerlens.models.schedule.dependencies import races
 from lowerlens.models.schedule.model import Schedule, Step
 
 
-def kind_findings(nodes: list[Thunk]) -> Iterator[Finding]:
+def _places(contents: ExecutableContents, *positions: int) -> list[OperationPlace]:
+    return [(contents.module_name or None, position, None) for position in positions]
+
+
+def kind_findings(contents: ExecutableContents) -> Iterator[Finding]:
     strangers = defaultdict(list)
-    for position, node in enumerate(nodes):
+    for position, node in enumerate(contents.nodes):
         if node.is_unknown:
             strangers[node.kind].append(position)
     for kind, positions in strangers.items():
         what = "no known kind" if kind == UNSET else f"kind {kind.rpartition('_')[2]}, which is newer than jax 0.12.2"
         message = f"{counted(len(positions), 'thunk')} of {what}. Their slices and nested thunks are not in the frames."
-        yield finding("unknown_kind", message, f"thunk {listed(positions)}")
+        yield finding("unknown_kind", message, f"thunk {listed(positions)}", about=_places(contents, *positions))
 
 
 def race_findings(schedule: Schedule) -> Iterator[Finding]:
@@ -33,19 +36,21 @@ def race_findings(schedule: Schedule) -> Iterator[Finding]:
             f"Thunk {step} ({steps[step].name}) and the asynchronous work that thunk {start} starts on "
             f"{steps[start].lane} touch the same bytes, and nothing orders them."
         )
-        yield finding("race", message, f"thunk {step}")
+        yield finding("race", message, f"thunk {step}", about=[(steps[at].method, at, None) for at in (start, step)])
 
 
-def bounds_findings(nodes: list[Thunk], allocations: list[Allocation]) -> Iterator[Finding]:
-    sizes = {each.allocation: each.size_bytes for each in allocations}
-    for position, node in enumerate(nodes if sizes else ()):
+def bounds_findings(contents: ExecutableContents) -> Iterator[Finding]:
+    sizes = {each.allocation: each.size_bytes for each in contents.allocations}
+    for position, node in enumerate(contents.nodes if sizes else ()):
         for use in () if node.private else node.uses:
             if use.offset + use.size > sizes.get(use.allocation, -1):
                 limit = f"has {sizes[use.allocation]:,} bytes" if use.allocation in sizes else "is not in the table"
                 message = (
                     f"{use.field} reaches byte {use.offset + use.size:,} of allocation {use.allocation}, which {limit}."
                 )
-                yield finding("slice_outside_allocation", message, f"thunk {position}")
+                yield finding(
+                    "slice_outside_allocation", message, f"thunk {position}", about=_places(contents, position)
+                )
 
 
 class _Written:
@@ -82,7 +87,7 @@ def uninitialized_findings(contents: ExecutableContents) -> Iterator[Finding]:
                 f"{use.field} reads {use.size:,} bytes at offset {use.offset:,} of allocation {use.allocation}, "
                 "which nothing has written."
             )
-            yield finding("uninitialized_read", message, f"thunk {position}")
+            yield finding("uninitialized_read", message, f"thunk {position}", about=_places(contents, position))
 
 
 def _unwritten_reads(contents: ExecutableContents) -> Iterator[tuple[int, SliceUse]]:

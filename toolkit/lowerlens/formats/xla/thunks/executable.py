@@ -63,7 +63,7 @@ class Executable(Artifact):
 
     def __init__(self, name: str, unwrapped: Unwrapped, findings: Iterable[Finding] = ()) -> None:
         self._contents = contents = ExecutableContents(unwrapped)
-        findings = [*findings, *checks.kind_findings(contents.nodes)]
+        findings = [*findings, *checks.kind_findings(contents)]
         if contents.is_gpu_executable and not contents.nodes:
             findings.append(contents.why_no_thunks())
         super().__init__(name, findings)
@@ -229,7 +229,7 @@ class Executable(Artifact):
     def _inspect(self) -> Iterator[Finding]:
         yield from checks.race_findings(self._schedule)
         yield from checks.uninitialized_findings(self._contents)
-        yield from checks.bounds_findings(self._contents.nodes, self._contents.allocations)
+        yield from checks.bounds_findings(self._contents)
         yield from self._advice()
 
 
