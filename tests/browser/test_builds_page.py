@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 import lowerlens as ll
 from browser.test_pages import opened
+from lowerlens.base.units import format_flops
 
 
 def test_two_builds_are_held_against_each_other_and_modules_open(page, tmp_path):
@@ -30,3 +31,19 @@ def test_two_builds_are_held_against_each_other_and_modules_open(page, tmp_path)
     expect(modules).to_have_count(1)
     page.get_by_label("Add up equal layers").click()
     expect(modules).to_have_count(3)
+
+
+def test_jax_steps_are_plotted_by_memory_and_flops_and_differ_by_stage(page, tmp_path):
+    dump = ll.load(ll.sample("jax_dump"))
+    result = ll.compare({"narrow": dump.program("jit_train_step(2)"), "wide": dump.program("jit_train_step(4)")})
+    opened(page, result, tmp_path)
+    expect(page.get_by_label("Plot").locator(":checked")).to_have_text("FLOPs")
+    expect(page.get_by_label("against").locator(":checked")).to_have_text("RAM")
+    backward = format_flops(result.changes.query("stage == 'backward'")["change_flops"].sum())
+    page.get_by_label("By module").select_option(label="FLOPs")
+    page.locator(".ll-by-module select").nth(1).select_option(label="backward")
+    page.get_by_label("As changes from the first").click()
+    expect(page.locator(".ll-below .ll-rows .ll-row").first).to_contain_text(f"+{backward}")
+    page.locator(".ll-builds .ll-rows .ll-row").first.click()
+    page.keyboard.press("Shift+ArrowDown")
+    expect(page.locator(".ll-details")).to_contain_text(f"backward FLOPs+{backward}")

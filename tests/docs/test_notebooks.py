@@ -1,4 +1,5 @@
 import re
+from importlib.util import find_spec
 
 import nbclient
 import nbformat
@@ -27,9 +28,18 @@ def test_a_notebook_is_stored_without_outputs_and_runs(path, tmp_path):
     assert not any(cell.get("outputs") for cell in notebook.cells)
     for target in re.findall(r"\]\((\S+\.ipynb)\)", " ".join(cell.source for cell in notebook.cells)):
         assert (path.parent / target).exists()
-    # That one needs the exporter, and runs among the peer tests.
-    if path.stem != "pretrained_model":
+    # The first needs the exporter, and runs among the peer tests. The second runs below.
+    if path.stem not in ("pretrained_model", "jax_fit"):
         assert not any(text.startswith("Right") for text in outputs_of(notebook, tmp_path))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not all(map(find_spec, ["flax", "optax"])), reason="flax or optax is missing")
+def test_the_step_that_does_not_fit_gets_a_policy_that_does(tmp_path):
+    shown = "\n".join(outputs_of(nbformat.read(FOLDER / "explore" / "jax_fit.ipynb", 4), tmp_path))
+    assert re.search(r"Failed: the RAM .* over 70GiB.*Take 'save products'.*Passed: the RAM", shown, re.DOTALL)
+    assert re.search(r"In\[1\]:\d+ +x \+= self\.attention\(self\.norm1\(x\)\)", shown)
+    assert "ipykernel" not in shown
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """JAX's live objects as a user hands them over. `test_jax.py` runs this in a process of its own, with two devices."""
 
+import re
 import tempfile
 from functools import partial
 
@@ -12,6 +13,7 @@ import pytest
 from flax import nnx
 
 import lowerlens as ll
+from common import ROOT, rows
 
 ROWS, WIDTH, HIDDEN = 8, 16, 32
 FORWARD_FLOPS = 2 * 2 * ROWS * WIDTH * HIDDEN
@@ -145,6 +147,14 @@ def test_a_frameworks_wrappers_load_at_every_stage_and_from_shapes(function, arg
     assert allocated(shaped) == pytest.approx(reserved(compiled), abs=32)
 
 
+def test_a_compiled_function_names_the_axes_of_its_mesh():
+    params, x = shapes_of(arrays())
+    program = ll.load(
+        jax.jit(descend, out_shardings=jax.NamedSharding(MESH, jax.P())), args=(params, x.update(sharding=BY_ROW))
+    )
+    assert set(map(tuple, program.collectives["mesh_axes"])) == {("data",)}
+
+
 def test_methods_and_partials_bring_their_own_arguments():
     params, x = arrays()
     assert sum(flops_by_module(ll.load(Mlp().predict, args=x)).values()) == FORWARD_FLOPS
@@ -184,9 +194,41 @@ def test_comparisons_and_the_explorer_take_functions():
     assert builds["build"].tolist() == ["predict (1)", "descend", "predict (3)"]
     # The loss itself is not needed, and nor is the gradient of x.
     assert builds["flops"].tolist() == [FORWARD_FLOPS, 2 * FORWARD_FLOPS, 2 * FORWARD_FLOPS]
+    # The smaller batch needs less of everything, and is no better for that.
+    assert builds["is_pareto"].tolist() == [True, False, True]
     assert builds["ram_bytes"][0] == reserved(forward.lower(*args).compile())
     assert ll.diff(forward, training, args=args).name == "descend against predict"
     assert [each.name for each in ll.explore(forward, training, args=args).artifacts] == ["predict", "descend"]
+
+
+def test_remat_trades_saved_activations_for_recomputed_flops():
+    layers, (params, x) = 6, shapes_of(arrays(64 * ROWS))
+    stacked = jax.tree.map(lambda each: each.update(shape=(layers, *each.shape)), params)
+
+    def gradient(wrap):
+        layer = wrap(lambda x, params: (predict(params, x), None))
+        return jax.jit(jax.grad(lambda stacked, x: jax.lax.scan(layer, x, stacked)[0].sum()))
+
+    steps = {"plain": gradient(lambda layer: layer), "remat": gradient(jax.checkpoint)}
+    result = ll.compare(steps, args=(stacked, x))
+    plain, remat = (reserved(each.lower(stacked, x).compile()) for each in steps.values())
+    changes = result.changes.query("build == 'remat'")
+    # Constants are not in JAX's figure.
+    assert changes["change_bytes"].sum() == pytest.approx(remat - plain, abs=64)
+    # The backward pass needs the result of the first product again, and not that of the second.
+    assert rows(changes.query("change_flops != 0"), "module", "stage", "change_flops") == [
+        ("up", "recompute", layers * 64 * FORWARD_FLOPS // 2)
+    ]
+    assert changes.iloc[0][["module", "stage"]].tolist() == ["up", "forward"]
+    assert result.headline.startswith("remat needs the least RAM")
+    assert f"{1 - remat / plain:.0%} less than plain, with 17% more FLOPs" in result.headline
+
+
+def test_the_manuals_example_runs():
+    code = re.search(r"## From your own code\s+```py\n(.*?)```", (ROOT / "docs" / "jax.md").read_text(), re.DOTALL)[1]
+    names = dict(zip(["params", "batch"], arrays(), strict=True), jax=jax, ll=ll, train_step=descend)
+    exec(code, names)
+    assert len(names["trace"].runs) == 5
 
 
 def assert_is_clean(trace, name, runs=3):

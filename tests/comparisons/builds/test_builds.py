@@ -69,6 +69,20 @@ def test_other_compilers_get_their_planned_memory_and_weights():
     assert (text["is_pareto"], text["reason"]) == (False, "not ranked: RAM unknown")
 
 
+def test_a_difference_of_jax_steps_adds_up_by_module_and_stage_and_by_role():
+    dump = ll.load(SAMPLES / "jax_dump")
+    narrow, wide = (dump.program(f"jit_train_step({number})") for number in (2, 4))
+    result = ll.compare({"narrow": narrow, "wide": wide, "text": SAMPLES / "jax_mlp.hlo.txt.gz"})
+    planned = [each.allocations.query("role != 'thread_local'")["size_bytes"].sum() for each in (narrow, wide)]
+    work = [each.layers().operations.groupby("stage")["flops"].sum() for each in (narrow, wide)]
+    changes = result.changes.query("build == 'wide'")
+    assert (changes["ram_bytes"].sum(), changes["change_bytes"].sum()) == (planned[1], planned[1] - planned[0])
+    assert changes.groupby("stage")["change_flops"].sum().to_dict() == (work[1] - work[0]).to_dict()
+    assert result.breakdown.groupby("build")["size_bytes"].sum().tolist() == planned
+    assert result.modules.query("module == ''")["ram_bytes"].dropna().tolist() == planned
+    assert result.changes.query("build == 'text'")["change_bytes"].isna().all()
+
+
 def test_times_are_those_of_the_review(berts):
     review, eager = ll.review(SDPA, EAGER), berts.phases.iloc[1]
     theirs = review.phases.iloc[0]

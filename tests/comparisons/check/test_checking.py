@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import lowerlens as ll
-from common import cli, rows, sample, written_trace
+from common import ROOT, cli, rows, sample, written_trace
 
 BERT, TRACES = ll.sample("bert.pte"), ll.sample("candidate")
 REPLAY = ["cp", TRACES / "mobilenet.{process}.etdp", "{trace}"]
@@ -108,3 +108,10 @@ def test_every_form_has_the_table():
     assert "at most 100kB" in [text.get_text() for text in result.plot().axes[0].texts]
     (view := result.show()).selection = [0]
     assert view.selected["outcome"].tolist() == ["failed"]
+
+
+def test_a_jax_step_says_what_it_was_compiled_for_and_what_fills_it():
+    files = ll.sample("jax_sharded_training-cache"), ROOT / "tests/data/golden/xla/cpu012_conv-cache"
+    gpu, cpu = (ll.check(each, max_ram="1KiB") for each in files)
+    assert [each.limits["basis"][0].partition("plan ")[2] for each in (gpu, cpu)] == ["for one GPU", "for the CPU"]
+    assert gpu.findings["message"].str.contains("of weights").tolist() == [True]

@@ -70,6 +70,12 @@ def test_a_module_reads_the_same_in_any_form(text):
     assert_same_frames(hlo, ll.load(TEXT))
 
 
+def test_text_without_debug_info_says_how_to_get_it():
+    text = "HloModule jit_f\n\nENTRY main {\n  x = f32[2] parameter(0)\n  ROOT y = f32[2] negate(x)\n}\n"
+    assert ll.load(text).findings["message"].str.contains("debug_info=True").tolist() == [True]
+    assert ll.load(text.replace("negate(x)", 'negate(x), metadata={op_name="jit(f)/neg"}')).findings.empty
+
+
 def test_of_two_ranks_the_first_is_read_and_the_other_is_a_finding():
     ranks = prefixed("[rank0]:").splitlines(True), prefixed("[rank1]:", TEXT.replace("4", "6")).splitlines(True)
     hlo = ll.load("".join(one + other for one, other in zip(*ranks, strict=True)))

@@ -67,6 +67,8 @@ class Capabilities:
     logged: Callable[[], LoggedTrace] | None = None
     # For a trace, the program that it was loaded with. Its views offer that one's rewrites.
     program: Artifact | None = None
+    # What its memory was planned for, as `CPU` or `GPU`, if the file says.
+    device: str | None = None
     # What a diff compares where the operations are alike: all else that is compiled into it.
     settings: Callable[[], Iterable[Setting]] = tuple
     # Whether a part holds its planned memory only while it runs, so that the largest is what the file needs.

@@ -343,6 +343,7 @@ SECTIONS: dict[str, dict[str, Column]] = {
         "before_bytes": Column("Int64", "Its size before."),
         "after_bytes": Column("Int64", "Its size after."),
         "change_bytes": Column("Int64", "The difference of those."),
+        "change_flops": Column("Int64", "Its FLOPs less those of the first build. Missing unless both are whole."),
         "before_offset_bytes": Column("Int64", "Where it was."),
         "after_offset_bytes": Column("Int64", "Where it is."),
         "before_ns": Column("float64", "Its time before a lasting change."),

@@ -148,6 +148,7 @@ SECTIONS: dict[str, dict[str, Code]] = {
     },
     "HLO, dumps and out-of-memory reports": {
         "no_entry": Code(_WARNING, _ALL, "The module lacks its entry computation."),
+        "no_debug_info": Code(_NOTE, _NONE, "The HLO was printed without the names and lines of its instructions."),
         "fragment": Code(_NOTE, _SIZES, "The text is part of a module, and its last computation stands for the whole."),
         "several_modules": Code(_WARNING, _SIZES, "The text goes on with another module, which is left out."),
         "unknown_value": Code(_WARNING, _SIZES, "The buffer assignment names values that the text lacks."),
@@ -246,6 +247,7 @@ SECTIONS: dict[str, dict[str, Code]] = {
         "tick_assumed": Code(_WARNING, _NONE, "A clock may count cycles, which were taken for nanoseconds."),
         "measure_partial": Code(_NOTE, _NONE, "A build's RAM leaves out something whose size is not known."),
         "ram_from_plan": Code(_NOTE, _NONE, "RAM is the compiler's plan, without what the runtime needs."),
+        "inputs_differ": Code(_NOTE, _NONE, "The builds take inputs of different sizes, so they do different work."),
         "parts_left_out": Code(_NOTE, _NONE, "A file has more methods or programs than those that were counted."),
     },
     "Accuracy": {

@@ -42,6 +42,8 @@ class Live(NamedTuple):
     # The options of `load` that it holds itself, each as `read` takes it or as a live object.
     options: Mapping[str, Any] = MappingProxyType({})
     findings: Sequence[Finding] = ()
+    # Tells the artifact, just after it is read, what the object knows and no file or keyword can say.
+    complete: Callable[[Artifact], None] = lambda artifact: None
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ _BINARY_SIGNS = (
     (rb"\x89PNG|\xff\xd8\xff|%PDF", "a picture or a PDF", ""),
     (rb"PAR1", "a Parquet file", "Open it with pandas.read_parquet."),
     (rb"\xfd7zXZ|BZh\d1AY|7z\xbc\xaf|.{257}ustar", "an xz, bzip2, 7z or tar archive", _UNPACK),
-    (rb"ML\xefR", "MLIR bytecode, such as StableHLO", _EXPORT),
+    (rb"ML\xefR", "MLIR bytecode, such as StableHLO", "Pass the Lowered or the Exported itself to ll.load."),
     # An IR version, and then the producer, domain, model version, documentation or graph.
     (rb"\x08[\x01-\x14][\x12\x1a\x22\x28\x32\x3a]", "an ONNX model", _EXPORT),
 )

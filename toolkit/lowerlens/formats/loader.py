@@ -151,7 +151,9 @@ class Opener:
         own = {name: value for name, value in held if not (self._alone and OPTIONS[name].kinds)}
         defaults = self._prepared({name: own[name] for name in own.keys() - options.keys() - shared.keys()})
         artifact, used = _read(unread, options, defaults | shared, self.neighbours)
-        load_findings(artifact).extend(unread.live.findings if unread.live else ())
+        if unread.live:
+            load_findings(artifact).extend(unread.live.findings)
+            unread.live.complete(artifact)
         return with_origin(artifact, load_call(unread.given, ({"alone": True} if self._alone else {}) | used))
 
 

@@ -10,7 +10,14 @@ import pandas as pd
 
 from lowerlens.base.units import printable
 from lowerlens.comparisons.builds.ranking import Measure, floats
-from lowerlens.comparisons.builds.result import Comparison, comparison_notes, folded_names, measures_of, ranking_of
+from lowerlens.comparisons.builds.result import (
+    Comparison,
+    comparison_notes,
+    folded_names,
+    measures_of,
+    modules_by_stage,
+    ranking_of,
+)
 from lowerlens.comparisons.builds.wording import BEST, FAILURES, cells_of, heading_of
 from lowerlens.comparisons.diff.comparison import Diff, diff
 from lowerlens.comparisons.review.comparison import review
@@ -19,6 +26,7 @@ from lowerlens_widgets.shell.palette import NEUTRAL
 from lowerlens_widgets.shell.scene import Scene
 
 BEST_FILL, FAILED_FILL = 2, 1
+_NO_STAGE = "no stage (arguments, optimizer)"
 _MODULE_MEASURES = {
     "time_ns": ("Time", None),
     "weight_bytes": ("Weights", "is_weights_partial"),
@@ -38,6 +46,11 @@ def usual_axes(measures: Sequence[Measure]) -> tuple[int, int]:
     """Size against time or, where there is none, the first two in which the builds differ."""
     differs = [len(set(each.values[~np.isnan(each.values)])) > 1 for each in measures]
     order = sorted(range(len(measures)), key=lambda at: not differs[at])
+    columns = [each.column for each in measures]
+    # Without a file's size, as for JAX, the choice is between memory and work.
+    if "ram_bytes" in columns and "file_bytes" not in columns:
+        work = next((name for name in ("time_ns", "flops") if name in columns), columns[0])
+        return columns.index("ram_bytes"), columns.index(work)
     across = order[0]
     return across, min(order[1:], key=lambda at: measures[at].column != "time_ns", default=across)
 
@@ -76,8 +89,17 @@ def _measure_data(result: Comparison, measure: Measure) -> dict[str, Any]:
 
 
 def _module_data(result: Comparison) -> list[dict[str, Any]]:
+    """The phases and then, for training steps, the stages."""
+    phases, stages = _trees(result, result.modules), modules_by_stage(result)
+    if stages.empty:
+        return phases
+    whole = [each | {"phase": "all stages"} for each in phases] if len(phases) == 1 else phases
+    return whole + _trees(result, stages.assign(phase=stages["phase"].fillna(_NO_STAGE)))
+
+
+def _trees(result: Comparison, modules: pd.DataFrame) -> list[dict[str, Any]]:
     """For each phase, its modules as they are and with equal layers added up."""
-    modules, names, folded = result.modules, list(result.artifacts), folded_names(result)
+    names, folded = list(result.artifacts), folded_names(result)
     known = {key: own for key, own in _MODULE_MEASURES.items() if (modules[key].fillna(0) > 0).any()}
     together = modules.assign(**{key: modules[key].map(folded) for key in ("module", "parent_module")})
 
@@ -106,6 +128,18 @@ def _module_data(result: Comparison) -> list[dict[str, Any]]:
     ]
 
 
+def _sums(result: Comparison) -> list[dict[str, Any]]:
+    """The parts of each build's RAM by role, and of its FLOPs by stage. Builds that have none are NaN."""
+    names, changes = list(result.artifacts), result.changes
+    roles = result.breakdown.pivot(index="build", columns="role", values="size_bytes")
+    roles = roles[roles.max().sort_values(ascending=False).index].fillna(0).reindex(names)
+    sums = [{"label": role, "column": "ram_bytes", "values": floats(roles[role])} for role in roles]
+    for stage, own in changes.groupby("stage"):
+        flops = own["flops"].mask(own["is_flops_partial"]).groupby(own["build"]).sum(skipna=False).reindex(names)
+        sums.append({"label": f"{stage} FLOPs", "column": "flops", "values": floats(flops)})
+    return sums
+
+
 def builds_scene(result: Comparison) -> Scene:
     builds, measures, pairs = result.builds, measures_of(result), result.pairs
     rows = {name: row for row, name in enumerate(builds["build"])}
@@ -127,6 +161,7 @@ def builds_scene(result: Comparison) -> Scene:
         "pairs": {name: pairs[name] for name in ("phase", "ratio", "ratio_low", "ratio_high", "verdict")}
         | {name: pairs[name].map(rows).astype("int64") for name in ("baseline", "build")},
         "phases": _module_data(result),
+        "sums": _sums(result),
         "notes": list(map(printable, comparison_notes(result))),
         "isLive": True,
     }

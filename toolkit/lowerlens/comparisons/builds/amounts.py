@@ -1,6 +1,7 @@
 """What a build's files tell without a run: its size, its RAM and its FLOPs, whole and by module."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -76,6 +77,14 @@ def amounts_of(
         any(each.is_bound for each in roots),
     )
     return amounts, findings
+
+
+def largest_input(artifact: Artifact) -> tuple[int, ...] | None:
+    """The dims of a JAX program's largest input, which grow with its batch and its sequence."""
+    table = artifact.frames.get("parameters")
+    if table is None or "global_dims" not in table:
+        return None
+    return max(table["global_dims"][table["role"] == "inputs"].dropna().map(tuple), key=prod, default=None)
 
 
 def _file_bytes(artifact: Artifact) -> int | None:

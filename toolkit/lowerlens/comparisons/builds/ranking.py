@@ -96,10 +96,15 @@ def _first(known: Mapping[str, list[Measure]], columns: Sequence[str]) -> list[M
     return next((known[column] for column in columns if column in known), [])
 
 
-def rank(measures: Sequence[Measure], is_fit: Flags) -> Ranking:
-    """A build that failed, or lacks one of the measures, neither beats another nor is among the best."""
+def rank(measures: Sequence[Measure], is_fit: Flags, sizes: Sequence[int | None]) -> Ranking:
+    """A build that failed, or lacks one of the measures, neither beats another nor is among the best.
+
+    `sizes` are those of their inputs. A build does not beat another by doing less, as with a smaller batch.
+    """
+    known = np.array(sizes, float)
+    does_less = known[:, None] < known[None, :]
     is_ranked = is_fit & bool(measures) & np.all([each.is_known for each in measures], axis=0)
     beats = np.all([each.is_no_worse for each in measures], axis=0) & np.any(
         [each.is_better for each in measures], axis=0
     )
-    return Ranking(measures, is_ranked, beats & is_ranked[:, None] & is_ranked[None, :])
+    return Ranking(measures, is_ranked, beats & ~does_less & is_ranked[:, None] & is_ranked[None, :])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,17 +12,19 @@ from lowerlens.base.artifact import Artifact, capabilities_of
 from lowerlens.base.bridge import make_figure
 from lowerlens.base.columns import declared
 from lowerlens.base.errors import UsageError
-from lowerlens.base.findings import Finding, findings_frame
+from lowerlens.base.findings import Finding, finding, findings_frame
 from lowerlens.base.frames import columns_of, frame, frame_of, frame_of_rows, make_frame, stacked
 from lowerlens.base.units import counted, listed
-from lowerlens.comparisons.builds import ranking, wording
-from lowerlens.comparisons.builds.amounts import Amounts, amounts_of, layers_by_part
+from lowerlens.comparisons.builds import ranking, stages, wording
+from lowerlens.comparisons.builds.amounts import Amounts, amounts_of, largest_input, layers_by_part
 from lowerlens.comparisons.builds.opening import Build
 from lowerlens.comparisons.builds.outputs import Outcome, outcomes_of
 from lowerlens.comparisons.builds.ranking import Flags, Measure, Ranking
 from lowerlens.comparisons.builds.timing import BuildTimes, Pair, PhaseTime, pairs_of, times_of
 from lowerlens.comparisons.reports import Report, ReportedResult
+from lowerlens.formats.table import format_of
 from lowerlens.models.layers.model import Layers, folding_of
+from lowerlens.models.memory.model import MemoryPlan
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -90,6 +93,20 @@ class Comparison(ReportedResult):
         return stacked(MODULES, (table for table, _ in self._module_tables))
 
     @frame
+    def changes(self) -> pd.DataFrame:
+        """One row per build, module and stage, with its change from the first build, the largest first.
+
+        A row leaves out the modules further in, so rows can be summed. `ram_bytes` is what is alive at the peak of a
+        JAX program, and a build's rows add up to its RAM and its FLOPs.
+        """
+        return stages.changes_frame(self._shares)
+
+    @frame
+    def breakdown(self) -> pd.DataFrame:
+        """The RAM of each build by role, as in the `breakdown` of its memory plan. Only JAX programs have rows."""
+        return stages.breakdown_frame(self._plans)
+
+    @frame
     def findings(self) -> pd.DataFrame:
         """What failed, what was not measured, and what weakens a figure. `place` is the name of the build."""
         found = list(self._findings)
@@ -97,18 +114,24 @@ class Comparison(ReportedResult):
             timed = self._times[build.name].findings if build.traces else []
             own = [*outcome.findings, *build.findings, *said, *timed]
             found += (each._replace(place=build.name) for each in own)
+        if len(set(self._input_sizes) - {None}) > 1:
+            shapes = listed(f"{list(dims)} in {name}" for name, dims in self._inputs.items() if dims is not None)
+            message = f"The largest input is {shapes}. A build with a smaller one does less work, and so beats none"
+            found.append(finding("inputs_differ", f"{message} with a larger."))
         return findings_frame(found)
 
     @property
     def headline(self) -> str:
-        return wording.headline_of(self.builds, self._ranking)
+        return wording.headline_of(
+            self.builds, self._ranking, any(format_of(each).records_in for each in self.artifacts.values())
+        )
 
     def plot(self, x: str | None = None, y: str | None = None, *, phase: str | None = None) -> "Figure":
         """Draw the table, and the builds by two measures.
 
         Args:
-            x: The column of `builds` that runs across. By default size.
-            y: The one that runs up. By default time, where there is any.
+            x: The column of `builds` that runs across. By default size or, for JAX, RAM.
+            y: The one that runs up. By default time or, where there is none, FLOPs.
             phase: The phase whose time is drawn. By default the first.
 
         Returns:
@@ -138,6 +161,24 @@ class Comparison(ReportedResult):
     @cached_property
     def _layers(self) -> list[dict[str | None, Layers]]:
         return [layers_by_part(each.artifact, self._methods) for each in self._builds]
+
+    @cached_property
+    def _plans(self) -> dict[str, MemoryPlan | None]:
+        both = zip(self._builds, self._layers, strict=True)
+        return {build.name: stages.plan_of(build.artifact, layers) for build, layers in both}
+
+    @cached_property
+    def _shares(self) -> dict[str, pd.DataFrame]:
+        both = zip(self._plans.items(), self._layers, strict=True)
+        return {name: stages.shares_of(layers.values(), plan) for (name, plan), layers in both}
+
+    @cached_property
+    def _inputs(self) -> dict[str, tuple[int, ...] | None]:
+        return {name: largest_input(artifact) for name, artifact in self.artifacts.items()}
+
+    @property
+    def _input_sizes(self) -> list[int | None]:
+        return [None if dims is None else prod(dims) for dims in self._inputs.values()]
 
     @cached_property
     def _amounts(self) -> list[tuple[Amounts, list[Finding]]]:
@@ -172,11 +213,25 @@ class Comparison(ReportedResult):
 
     @cached_property
     def _ranking(self) -> Ranking:
-        return ranking.rank(ranking.deciding(self._measures, self._is_fit), self._is_fit)
+        return ranking.rank(ranking.deciding(self._measures, self._is_fit), self._is_fit, self._input_sizes)
 
     @cached_property
     def _module_tables(self) -> list[tuple[pd.DataFrame, Layers]]:
-        return [each for both in zip(self._builds, self._layers, strict=True) for each in self._modules_of(*both)]
+        return [
+            (self._with_peak(build.name, table, layers, parts), layers)
+            for build, parts in zip(self._builds, self._layers, strict=True)
+            for table, layers in self._modules_of(build, parts)
+        ]
+
+    def _with_peak(
+        self, name: str, table: pd.DataFrame, layers: Layers, parts: Mapping[str | None, Layers]
+    ) -> pd.DataFrame:
+        """A JAX module's RAM is what it has alive at the peak. A profile can have other programs than the planned."""
+        if self._plans[name] is None or not layers.peak.equals(next(iter(parts.values())).peak):
+            return table
+        return table.assign(
+            ram_bytes=stages.by_module(layers, self._shares[name], True)["ram_bytes"], is_ram_partial=False
+        )
 
     def _modules_of(self, build: Build, parts: Mapping[str | None, Layers]) -> Iterator[tuple[pd.DataFrame, Layers]]:
         if not build.traces:
@@ -200,7 +255,21 @@ def measures_of(result: Comparison) -> list[Measure]:
 
 def ranking_of(result: Comparison, measures: Sequence[Measure] | None = None) -> Ranking:
     """By default, in the measures that decide `is_pareto`."""
-    return result._ranking if measures is None else ranking.rank(measures, result._is_fit)  # noqa: SLF001
+    if measures is None:
+        return result._ranking  # noqa: SLF001
+    return ranking.rank(measures, result._is_fit, result._input_sizes)  # noqa: SLF001
+
+
+def modules_by_stage(result: Comparison) -> pd.DataFrame:
+    """As `modules`, with a stage in place of the phase. It is empty unless some build is a training step."""
+    known = result.changes["stage"].dropna().unique().tolist()
+    tables = []
+    for (name, shares), parts in zip(result._shares.items(), result._layers, strict=True):  # noqa: SLF001
+        for stage in (*sorted(known, key=stages.order_of), None) if known and len(parts) == 1 else ():
+            own = shares[shares["stage"] == stage] if stage else shares[shares["stage"].isna()]
+            table = stages.by_module(*parts.values(), own, has_ram=result._plans[name] is not None)  # noqa: SLF001
+            tables.append(table.assign(build=name, phase=stage, is_weights_partial=False))
+    return stacked(MODULES, tables)
 
 
 def comparison_notes(result: Comparison) -> list[str]:

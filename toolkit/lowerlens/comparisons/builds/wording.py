@@ -8,13 +8,13 @@ import pandas as pd
 
 from lowerlens.base.findings import findings_in
 from lowerlens.base.frames import rows_of
-from lowerlens.base.units import format_bytes, format_db, format_flops, format_ns, listed
+from lowerlens.base.units import format_bytes, format_db, format_flops, format_ns, format_share, listed
 from lowerlens.comparisons.builds.outputs import CRASHED, NOT_FINITE, NOT_RUN
 from lowerlens.comparisons.builds.ranking import Flags, Measure, Ranking
 from lowerlens.comparisons.builds.timing import PhaseTime
 
 FAILURES = {CRASHED: "crashed", NOT_FINITE: "returned NaN or infinity"}
-BEST = "none beats it"
+BEST = "unbeaten"
 _FORMATS: dict[str, Callable[[float], str]] = {"flops": format_flops, "time_ns": format_ns, "sqnr_db": format_db}
 _SUPERLATIVES = {"file_bytes": "is the smallest", "weight_bytes": "has the least weights", "time_ns": "is the fastest"}
 _MOST_NAMES = 5
@@ -69,9 +69,37 @@ def _leaders(names: Sequence[str], ranking: Ranking) -> list[str]:
     return said
 
 
-def headline_of(builds: pd.DataFrame, ranking: Ranking) -> str:
+def _price_of_memory(names: Sequence[str], ranking: Ranking) -> str | None:
+    """What the build with the least RAM pays for that, or what the one with the most needs, against the first."""
+    measures = {each.column: each for each in ranking.measures}
+    if not ({"ram_bytes", "flops"} <= measures.keys() and ranking.is_ranked[0]):
+        return None
+    ram, flops = measures["ram_bytes"].values, measures["flops"].values
+    rows = np.flatnonzero(ranking.is_ranked).tolist()
+    least, most = min(rows, key=lambda row: (ram[row], flops[row])), max(rows, key=lambda row: ram[row])
+    if ram[row := least if ram[least] < ram[0] else most] == ram[0]:
+        return None
+    work = "the same" if flops[row] == flops[0] else _against(flops[row], flops[0], "fewer", "the")
+    return (
+        f"{names[row]} needs the {'least' if row == least else 'most'} RAM, {format_bytes(ram[row])}: "
+        f"{_against(ram[row], ram[0], 'less than', 'that of', 'more than')} {names[0]}, with {work} FLOPs"
+    )
+
+
+def _against(new: float, old: float, less: str, times: str, more: str = "more") -> str:
+    if not old:
+        return more
+    if new >= 2 * old:
+        return f"{new / old:.3g} times {times}"
+    return f"{format_share(abs(new - old), old)} {less if new < old else more}"
+
+
+def headline_of(builds: pd.DataFrame, ranking: Ranking, can_run: bool) -> str:
+    """`can_run` says that some build is of a kind that `compare` runs."""
     names, status = builds["build"].tolist(), builds["status"]
-    sentences = ["Nothing was run, so time and SQNR are not known"] * bool((status == NOT_RUN).all())
+    is_unrun = can_run and bool((status == NOT_RUN).all())
+    sentences = ["Nothing was run, so time and SQNR are not known"] * is_unrun
+    sentences += filter(None, [None if can_run else _price_of_memory(names, ranking)])
     sentences += (
         f"{joined(builds['build'][status == key])} {words}" for key, words in FAILURES.items() if (status == key).any()
     )

@@ -15,7 +15,9 @@ from lowerlens.comparisons.budgets import arena_sizes
 from lowerlens.comparisons.gate import Evidence, Ledger
 from lowerlens.comparisons.outputs import OutputChange, outputs_fail, worst_of
 from lowerlens.comparisons.verdicts import ByPhase, gather, least_deviation
+from lowerlens.models.memory.breakdown import whole_headline
 from lowerlens.models.memory.footprint import LOADERS
+from lowerlens.models.memory.model import is_whole
 from lowerlens.models.profile.statistics import mean_interval
 
 SIZE, RAM, TIME, SQNR = "size", "ram", "time", "sqnr"
@@ -113,7 +115,14 @@ def _planned_limit(ledger: Ledger, artifact: Artifact, ceiling: Ceiling, parts: 
     if len(names) > 1:
         left_out.append(f"all but the largest of {counted(len(names), 'program')} (method= names one)")
     most = max(int(sizes.get(name, sizes.max())) for name in names)
-    return _bytes_limit(ledger, RAM, ceiling, most, left_out, "the compiler's memory plan")
+    basis = "the compiler's memory plan" + {None: "", "CPU": " for the CPU", "GPU": " for one GPU"}[capabilities.device]
+    limit = _bytes_limit(ledger, RAM, ceiling, most, left_out, basis)
+    if limit.outcome == FAILED and len(plans) == 1 and is_whole(plans[0]):
+        ledger.findings.append(finding("ram_from_plan", f"{whole_headline(plans[0].breakdown)}."))
+    if capabilities.device == "CPU":
+        message = "It was compiled for the CPU. An accelerator's plan differs, so compile for the one that will run it."
+        ledger.findings.append(finding("ram_from_plan", message))
+    return limit
 
 
 def time_limits(ledger: Ledger, phases: ByPhase, ceilings: Mapping[str | None, Ceiling]) -> Iterator[Limit]:

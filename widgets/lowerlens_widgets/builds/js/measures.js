@@ -10,6 +10,10 @@ const AXES = {
 /** `column` is that of the frame `builds`. */
 export const axisOf = (column) => AXES[column] ?? { format: formatBytes, units: BYTES, hasZero: true };
 
+/** A difference of two amounts of that column, with its sign. */
+export const formatDifference = (column, amount) =>
+  amount ? `${amount > 0 ? "+" : "−"}${axisOf(column).format(Math.abs(amount))}` : "the same";
+
 /** A ratio of new to old, as a change. */
 export function formatChange(ratio) {
   if (!Number.isFinite(ratio)) return "";

@@ -3,7 +3,7 @@ import { largest, matcher, range, rowsWhere } from "../../shell/js/columns.js";
 import { element } from "../../shell/js/dom.js";
 import { button, menu, toggle } from "../../shell/js/toolbar.js";
 import { counted } from "../../shell/js/units.js";
-import { axisOf } from "./measures.js";
+import { axisOf, formatDifference } from "./measures.js";
 
 const ROOT = 0;
 
@@ -22,8 +22,13 @@ function ascended(parent, row) {
 }
 
 export function moduleTable(data, ui) {
-  let [phase, isFolded, query, open] = [data.phases[0], true, "", ROOT];
-  let [measure] = phase?.measures ?? [];
+  let [phase, isFolded, isChange, query, open] = [data.phases[0], true, false, "", ROOT];
+  // It opens on a measure in which the builds differ, if there is one.
+  const differs = ({ column }) => {
+    const { module, values } = phase.trees[0];
+    return new Set(range(data.build.length).map((build) => values[column][build * module.length])).size > 1;
+  };
+  let measure = phase?.measures.find(differs) ?? phase?.measures[0];
   const tree = () => phase.trees[isFolded ? 0 : 1];
   const isMatch = () => matcher(query, [tree().module]);
   const hasChildren = (row) => tree().parent.includes(row);
@@ -36,7 +41,7 @@ export function moduleTable(data, ui) {
 
   function buildColumn(build) {
     const { module, values, isPartial, isBound } = tree();
-    const own = (column) => column?.subarray(build * module.length, (build + 1) * module.length);
+    const own = (column, at = build) => column?.subarray(at * module.length, (at + 1) * module.length);
     const [amounts, partial, bound] = [values, isPartial, isBound].map((each) => own(each[measure.column]));
     const mark = (row) => (partial?.[row] ? "≥ " : bound?.[row] ? "≤ " : "");
     const { format } = axisOf(measure.column);
@@ -45,12 +50,23 @@ export function moduleTable(data, ui) {
         range(data.build.length).map((at) => values[measure.column][at * module.length + open] || 0),
         1,
       );
+    const [title, width] = [data.build.at(build), "minmax(76px, 104px)"];
+    if (isChange && build > 0) {
+      const [first, firstPartial] = [values, isPartial].map((each) => own(each[measure.column], 0));
+      return {
+        title,
+        // Two figures that are not whole have no known difference.
+        value: (row) => (partial?.[row] || firstPartial?.[row] ? NaN : amounts[row] - first[row]),
+        format: (change) => (Number.isNaN(change) ? "" : formatDifference(measure.column, change)),
+        width,
+      };
+    }
     return {
-      title: data.build.at(build),
+      title,
       value: (row) => amounts[row],
       format: (amount, row) => (Number.isNaN(amount) ? "" : mark(row) + format(amount)),
       bar: (row) => Math.min((amounts[row] || 0) / most(), 1),
-      width: "minmax(76px, 104px)",
+      width,
     };
   }
 
@@ -68,6 +84,7 @@ export function moduleTable(data, ui) {
     measure = phase.measures.find(({ column }) => column === measure.column) ?? phase.measures[0];
   });
   const chooseMeasure = changing((at) => (measure = phase.measures[at]));
+  const showChange = changing((on) => (isChange = on));
   const fold = changing((on) => ([isFolded, open] = [on, ROOT]));
 
   function go(row) {
@@ -83,6 +100,7 @@ export function moduleTable(data, ui) {
       {},
       menu("By module", titles, phase.measures.indexOf(measure), chooseMeasure),
       phases.length > 1 && menu("in", phases, data.phases.indexOf(phase), choosePhase),
+      data.build.length > 1 && toggle("As changes from the first", isChange, showChange),
       folded.module.length < plain.module.length && toggle("Add up equal layers", isFolded, fold),
       open !== ROOT && !isMatch() && button("Up", "Show the module that holds this one", () => go(open)),
       isMatch() && element("span", {}, `${counted(rows.length, "module")} found`),

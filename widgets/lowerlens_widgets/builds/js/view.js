@@ -8,7 +8,7 @@ import { renderer } from "../../shell/js/shell.js";
 import { createTable } from "../../shell/js/table.js";
 import { menu } from "../../shell/js/toolbar.js";
 import { counted } from "../../shell/js/units.js";
-import { axisOf, formatChange } from "./measures.js";
+import { axisOf, formatChange, formatDifference } from "./measures.js";
 import { moduleTable } from "./modules.js";
 
 const [HEIGHT, NEUTRAL, CAP, LETTER_PX] = [270, -1, 4, 7.2];
@@ -104,12 +104,13 @@ function createPlot(data, ui) {
 }
 
 function describing(data) {
-  const { build, measures, pairs, processes, standing } = data;
+  const { build, measures, pairs, processes, standing, sums } = data;
   const one = (row) => ({
     title: build.at(row),
     facts: [
       ["standing", standing.at(row)],
       ...measures.map(({ title, texts }) => [title, texts[row]]),
+      ...sums.map(({ label, column, values }) => [label, values[row] > 0 && axisOf(column).format(values[row])]),
       ["timed in", processes[row] > 0 && `${processes[row]} process${processes[row] > 1 ? "es" : ""}`],
     ],
   });
@@ -133,6 +134,10 @@ function describing(data) {
       facts: [
         ...timed.map(timeFact),
         ...amounts.map(({ title, values }) => [title, formatChange(values[now] / values[old])]),
+        ...sums.map(({ label, column, values }) => {
+          const change = values[now] - values[old];
+          return [label, Math.abs(change) > 0 && formatDifference(column, change)];
+        }),
       ],
       extra: () => element("div.ll-footnote", {}, hint),
     };

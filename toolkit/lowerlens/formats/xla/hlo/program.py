@@ -32,8 +32,12 @@ from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.schedule.model import Fused, Schedule, attach
 
 HOW_TO_GET_MEMORY = (
-    "Only optimized HLO with its buffer assignment has one. Pass the compiled function itself to ll.load, or a "
-    "profile, or the folder of --xla_dump_to."
+    "Only optimized HLO with its buffer assignment has one. Give ll.load a Compiled, a jitted function with "
+    "args=, a profile, or the folder of --xla_dump_to."
+)
+_NO_DEBUG_INFO = (
+    "No instruction has JAX's name for it, so modules, stages and lines are unknown. Pass the Lowered itself to "
+    'll.load, or print it with lowered.as_text("hlo", debug_info=True).'
 )
 
 
@@ -155,8 +159,11 @@ class Hlo(Artifact):
         )
 
     def _inspect(self) -> Iterator[Finding]:
+        every = self._module.index.by_name.values()
         if not self._module.index.entry.instructions:
             yield finding("no_entry", "The module lacks its entry computation, so it is cut off or damaged.")
+        elif self._module.name.startswith("jit_") and not any(each.op_name for each in every):
+            yield finding("no_debug_info", _NO_DEBUG_INFO)
         yield from self._advice()
 
 

@@ -3,15 +3,18 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import jax
 
+from lowerlens.base.artifact import Artifact
 from lowerlens.base.errors import UsageError
 from lowerlens.base.format import Live
 from lowerlens.base.progress import working
+from lowerlens.formats.xla.hlo.program import Hlo, module_in
 from lowerlens.formats.xla.live.objects import Built, Call, call_of, framework_of, is_exported, is_traced, unwrapped
+from lowerlens.formats.xla.thunks.executable import Executable, contents_of
 from lowerlens.wire.source import MemorySource
 
 _MAIN = re.compile(r"func\.func public @main\((.*)\) ->")
@@ -42,9 +45,19 @@ def compiled_file(built: Built) -> Live:
     compiled = unwrapped(built.compiled, "compiled")
     executable = compiled.runtime_executable()
     name = function_name(executable.hlo_modules()[0].name)
+    shardings = set(jax.tree.leaves((compiled.input_shardings, compiled.output_shardings)))
     # A TPU's executable is of a closed format, so only its HLO can be read.
-    is_readable = executable.local_devices()[0].platform != "tpu"
-    return Live(MemorySource(bytes(executable.serialize()) if is_readable else compiled.as_text().encode(), name))
+    is_on_tpu = any(device.platform == "tpu" for each in shardings for device in each.device_set)
+    content = compiled.as_text().encode() if is_on_tpu else bytes(executable.serialize())
+    return Live(MemorySource(content, name), complete=partial(_name_axes, shardings))
+
+
+def _name_axes(shardings: Iterable[Any], program: Artifact) -> None:
+    """A file numbers its devices, and has no names for the axes of their mesh."""
+    meshes = {tuple(each.mesh.shape.items()) for each in shardings if isinstance(each, jax.NamedSharding)} - {()}
+    if len(meshes) == 1 and isinstance(program, Executable | Hlo):
+        module = contents_of(program).hlo if isinstance(program, Executable) else module_in(program)
+        module.given_mesh = tuple((str(name), size) for name, size in meshes.pop())
 
 
 def build(given: Any, args: tuple[Any, ...] | None) -> Built:

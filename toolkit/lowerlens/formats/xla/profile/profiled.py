@@ -16,6 +16,10 @@ class ProfiledTrace(Trace):
         self._source = source
         super().__init__(source.name, [source], program)
 
+    def summary(self) -> dict[str, str]:
+        # Between two steps the donated arguments were copied, which the user's own loop does not do.
+        return {label: fact for label, fact in super().summary().items() if label != "between runs"}
+
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write the .xplane.pb, as JAX wrote it. It holds the HLO of every program that this process had compiled.
 

@@ -202,6 +202,7 @@ class Executable(Artifact):
             with_layers(models, self._layers_of, self._knows_modules),
             operations=self._operations,
             settings=lambda: settings_of(self._contents.hlo),
+            device="CPU" if self._contents.is_cpu else "GPU",
         )
 
     def _layers_of(self, module: str | None) -> Layers:
