@@ -81,7 +81,7 @@ def _remarks(layers: Layers, measure: str, points: pd.DataFrame) -> list[str]:
     if len(said) > _MOST_REMARKS:
         said[_MOST_REMARKS:] = [f"The view has {counted(len(said) - _MOST_REMARKS, 'more remark')}."]
     said += [f"Roofline of {roofline_note(layers, points)}"] if len(points) else []
-    return [figures.plain(line) for text in (footnote(layers, measure), *said) for line in textwrap.wrap(text, 150)]
+    return [figures.plain(line) for text in (footnote(layers, measure), *said) for line in textwrap.wrap(text, 135)]
 
 
 def _dot_names(layers: Layers, points: pd.DataFrame) -> dict[int, str]:
