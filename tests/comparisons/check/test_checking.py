@@ -114,4 +114,4 @@ def test_a_jax_step_says_what_it_was_compiled_for_and_what_fills_it():
     files = ll.sample("jax_sharded_training-cache"), ROOT / "tests/data/golden/xla/cpu012_conv-cache"
     gpu, cpu = (ll.check(each, max_ram="1KiB") for each in files)
     assert [each.limits["basis"][0].partition("plan ")[2] for each in (gpu, cpu)] == ["for one GPU", "for the CPU"]
-    assert gpu.findings["message"].str.contains("of weights").tolist() == [True]
+    assert gpu.findings["message"].str.match("The peak is .* of saved activations").tolist() == [True]
