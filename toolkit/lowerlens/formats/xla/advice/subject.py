@@ -33,7 +33,9 @@ class Subject:
             found[instruction].append(step)
         return found
 
+    def steps_of(self, instructions: Iterable[Indexed]) -> list[int]:
+        return sorted({step for each in instructions for step in self._steps.get(each, ())})
+
     def advice(self, code: str, message: str, place: str | None, about: Iterable[Indexed]) -> Finding:
         """`about` has the instructions that a click on the finding selects."""
-        steps = sorted({step for each in about for step in self._steps.get(each, ())})
-        return finding(code, message, place, about=((self._method, step, None) for step in steps))
+        return finding(code, message, place, about=((self._method, step, None) for step in self.steps_of(about)))
