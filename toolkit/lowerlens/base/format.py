@@ -96,6 +96,8 @@ class RewriteAction:
     # The view that shows what it changes.
     view: View
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    # Whether it takes the rewrite before it, and gives the whole chain, whose controls then run all of it again.
+    chains: bool = False
 
     @property
     def key(self) -> str:
@@ -103,8 +105,8 @@ class RewriteAction:
         given = "".join(f", {name}={value!r}" for name, value in self.arguments.items())
         return f"{self.name}(program{given})" if given else self.name
 
-    def run(self, artifact: Artifact) -> Rewrite[Any]:
-        rewrite: Rewrite[Any] = getattr(import_module(self.module), self.name)(artifact, **self.arguments)
+    def run(self, subject: Artifact | Rewrite[Any]) -> Rewrite[Any]:
+        rewrite: Rewrite[Any] = getattr(import_module(self.module), self.name)(subject, **self.arguments)
         return rewrite
 
 

@@ -50,7 +50,8 @@ MIGRAPHX = Format(
     near_miss=_near_miss,
     rewrites={
         "migraphx": tuple(
-            RewriteAction("lowerlens.formats.migraphx.passes.chain", name, name, "memory") for name in _PASSES
+            RewriteAction("lowerlens.formats.migraphx.passes.chain", name, name, "memory", chains=True)
+            for name in _PASSES
         )
     },
 )

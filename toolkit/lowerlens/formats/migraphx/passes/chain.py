@@ -130,7 +130,8 @@ class _Chain(Rewrite[Program]):
     """The net effect of some passes. `shown` narrows it to one of them, for the view's stepper."""
 
     def __init__(self, stages: tuple[_Stage, ...], shown: int | None = None) -> None:
-        self.stages = stages
+        # A further pass goes on from the one on show.
+        self.stages = stages if shown is None else stages[: shown + 1]
         active = stages if shown is None else stages[shown : shown + 1]
         before, after = contents_of(active[0].before), contents_of(active[-1].after)
         listing = Lazy(lambda: comparison.listing_frame(before, after, _joined_reasons(active), ""))
@@ -236,6 +237,9 @@ def _rerun(
     offload_copy: bool = False,
     needs_out_params: bool = True,
 ) -> _Chain:
+    given = {"rocm": rocm, "offload_copy": offload_copy, "needs_out_params": needs_out_params}
+    if all(given.get(name, each.value) == each.value for name, each in _controls(stages, shown).items()):
+        return _Chain(stages, shown)
     result: Subject = stages[0].before
     for stage in stages:
         # Later passes remember the release of the first.
