@@ -9,55 +9,63 @@ import pandas as pd
 from lowerlens.base.artifact import capabilities_of, memory_plans
 from lowerlens.base.frames import make_frame, rows_of
 from lowerlens.base.units import counted, format_bytes, printable
-from lowerlens.models.memory.buffers import BUFFERS, Arena
+from lowerlens.models.memory.breakdown import on_device
+from lowerlens.models.memory.buffers import BUFFERS, OTHER_SPACES, Arena, owner_rows
 from lowerlens.models.memory.footprint import PLACES, amount_text
-from lowerlens.models.memory.model import MemoryPlan, arena_headline, step_names_of
+from lowerlens.models.memory.model import MemoryPlan, arena_headline, is_whole, step_names_of
 from lowerlens.models.memory.placement import drawn_offsets, live_bytes
 from lowerlens.models.rewrite import Rewrite, relocations_of
-from lowerlens_widgets.shell.palette import by_rank
+from lowerlens_widgets.memory.colours import ROLE_FILLS, colourings
+from lowerlens_widgets.shell.palette import NEUTRAL, by_rank
 from lowerlens_widgets.shell.scene import Scene, colouring_data, legend_data
 
-# XLA has an arena for every parameter. Those that hold the most come first, and the rest are in the frames.
+# Those that hold the most come first, and the rest are in the frames.
 _MOST_ARENAS = 30
 _MOST_PARTS = 12
+_SENT = (
+    *("name", "role", "purpose", "pinned", "detail", "scope", "module", "stage", "saved", "source"),
+    *("map", "plan", "drawn", "owner", "fault", "place"),
+)
+
+
+def _listed_arenas(plan: MemoryPlan) -> pd.DataFrame:
+    """An argument's arena would be a map of one box. The list of what is live at the peak has it."""
+    arenas, owners = plan.arenas, plan.buffers[plan.buffers["alias_of"].isna()]
+    if not is_whole(plan):
+        return arenas
+    is_plain = ~arenas["arena"].isin(owners["arena"][owners["role"] == "temporary"]) & ~arenas["space"].isin(
+        OTHER_SPACES
+    )
+    is_plain &= arenas["arena"].map(owners["arena"].value_counts()).fillna(0) <= 1
+    return arenas[~is_plain | (np.arange(len(arenas)) == 0)]
 
 
 def _plan_data(plans: Sequence[tuple[str, MemoryPlan]]) -> tuple[pd.DataFrame, dict[str, Any]]:
     """The buffers of some plans in one frame, and a map for each arena. A plan comes with the start of its captions."""
-    tables, maps, first = [], list[dict[str, Any]](), 0
-    unlisted = max((len(plan.arenas) - _MOST_ARENAS for _, plan in plans), default=0)
-    note = f"The menu leaves out {counted(unlisted, 'more arena')}; the plan's `arenas` frame has them all."
+    tables, maps, first, unlisted = [], list[dict[str, Any]](), 0, 0
     for number, (lead, plan) in enumerate(plans):
-        buffers = plan.buffers
-        arenas = rows_of(plan.arenas.head(_MOST_ARENAS), Arena)
+        buffers, listed = plan.buffers, _listed_arenas(plan)
+        arenas, unlisted = rows_of(listed.head(_MOST_ARENAS), Arena), max(unlisted, len(listed) - _MOST_ARENAS)
         index = buffers["arena"].map({arena.arena: len(maps) + at for at, arena in enumerate(arenas)}).astype("float64")
-        owners = pd.Series(buffers.index, buffers["name"])[buffers["alias_of"].isna().to_numpy()]
-        owner = (
-            buffers["alias_of"]
-            .map(owners[~owners.index.duplicated()])
-            .astype("float64")
-            .fillna(buffers.index.to_series())
-        )
         faults = plan.findings.drop_duplicates("place").set_index("place")["message"]
-        buffers = buffers.assign(map=index.fillna(-1).astype(int), drawn=drawn_offsets(buffers), plan=number)
-        tables.append(buffers.assign(owner=owner.astype(int) + first, fault=buffers["name"].map(faults).astype("str")))
+        buffers = buffers.assign(
+            map=index.fillna(-1).astype(int),
+            drawn=drawn_offsets(buffers),
+            plan=number,
+            owner=owner_rows(buffers) + first,
+            fault=buffers["name"].map(faults).astype("str"),
+            place=buffers["arena"].map(plan.arenas.set_index("arena")["label"]).astype("str"),
+        )
+        tables.append(buffers)
         first += len(buffers)
         for arena in arenas:
             members = buffers[buffers["map"] == len(maps)]
             maps.append(_map(plan, arena, members, lead) | {"plan": number})
-    blank = make_frame(BUFFERS, {}).assign(map=0, drawn=0, plan=0, owner=0, fault="")
+    blank = make_frame(BUFFERS, {}).assign(map=0, drawn=0, plan=0, owner=0, fault="", place="")
     buffers = pd.concat(tables or [blank], ignore_index=True)
-    area = (
-        buffers["size_bytes"].astype(float)
-        * (buffers["last_step"] - buffers["first_step"] + 1)
-        * buffers["alias_of"].isna()
-    )
-    labels = {"op": buffers["op"].fillna(buffers["role"]), "role": buffers["role"]}
-    columns = {
-        name: buffers[name] for name in ("name", "role", "pinned", "detail", "scope", "map", "drawn", "owner", "fault")
-    }
+    note = f"The menu leaves out {counted(unlisted, 'more arena')}; the plan's `arenas` frame has them all."
     return buffers, {
-        "buffers": columns
+        "buffers": {name: buffers[name] for name in _SENT}
         | {
             "label": buffers["op"].fillna(buffers["name"]),
             "offset": buffers["offset_bytes"],
@@ -68,9 +76,7 @@ def _plan_data(plans: Sequence[tuple[str, MemoryPlan]]) -> tuple[pd.DataFrame, d
         "maps": maps,
         "notes": [note] if unlisted > 0 else [],
         "stepNames": [pd.Series(step_names_of(plan), dtype="str") for _, plan in plans],
-        "colourings": [
-            colouring_data(by_rank(name, each, area * (buffers["map"] >= 0))) for name, each in labels.items()
-        ],
+        "colourings": list(map(colouring_data, colourings(buffers, buffers["map"] >= 0).values())),
     }
 
 
@@ -82,7 +88,7 @@ def _map(plan: MemoryPlan, arena: Arena, buffers: pd.DataFrame, lead: str) -> di
     return {
         "label": printable(arena.label),
         "caption": printable(f"{lead}{arena.label}{size}{unplaced}"),
-        "headline": printable(arena_headline(plan, arena, buffers)),
+        "headline": printable(plan.headline if is_whole(plan) else arena_headline(plan, arena, buffers)),
         "size": arena.size_bytes,
         "top": max([arena.size_bytes or 0, *(owners["drawn"] + owners["size_bytes"]).dropna()]),
         "steps": max(len(step_names_of(plan)), int(curve.index[-1])),
@@ -97,6 +103,12 @@ def plan_scene(plan: MemoryPlan) -> Scene:
     data["choices"] = [
         {"name": each["label"], "label": each["caption"], "maps": [at]} for at, each in enumerate(data["maps"])
     ]
+    if is_whole(plan):
+        parts = zip(plan.breakdown["role"], plan.breakdown["size_bytes"].tolist(), strict=True)
+        data["whole"] = {
+            "parts": [{"label": role, "size": size, "fill": ROLE_FILLS.get(role, NEUTRAL)} for role, size in parts],
+            "rows": on_device(plan.peak, plan.arenas).index.to_numpy(),
+        }
     return Scene("allocation", plan, plan.headline, plan.buffers, data)
 
 

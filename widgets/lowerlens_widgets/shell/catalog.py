@@ -23,6 +23,7 @@ from lowerlens.comparisons.review.result import Review
 from lowerlens.formats.table import format_of
 from lowerlens.models.layers.model import Layers, module_uses, operation_uses
 from lowerlens.models.layout import ByteLayout, region_uses
+from lowerlens.models.memory.buffers import owner_rows
 from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.place import PLACE, own_places
 from lowerlens.models.precision import Quantization, Sensitivity, Tuning, program_of
@@ -36,6 +37,7 @@ from lowerlens_widgets.layers import data as layers
 from lowerlens_widgets.layout import data as layout
 from lowerlens_widgets.memory import data as memory
 from lowerlens_widgets.memory.data import footprint_data
+from lowerlens_widgets.memory.passes import log_tabs
 from lowerlens_widgets.precision import data as precision
 from lowerlens_widgets.review import data as review
 from lowerlens_widgets.shell import frames
@@ -56,10 +58,11 @@ def rewrites_of(artifact: Artifact, view: str | None = None, findings: Iterable[
     return {each.key: each.label for each in rewrites if view in (None, each.view) or f".{each.key}" in said}
 
 
-def run_rewrite(artifact: Artifact, name: str) -> Rewrite[Any]:
-    subject, rewrites = _rewritable(artifact)
+def run_rewrite(given: Artifact | Rewrite[Any], name: str) -> Rewrite[Any]:
+    """On an artifact, or on the result of an earlier rewrite."""
+    subject, rewrites = _rewritable(given.after if isinstance(given, Rewrite) else given)
     [rewrite] = (each for each in rewrites if each.key == name)
-    return rewrite.run(subject)
+    return rewrite.run(given if rewrite.chains and isinstance(given, Rewrite) else subject)
 
 
 def find_uses(artifact: Artifact, model: Model, part: str | None) -> pd.DataFrame | None:
@@ -84,8 +87,11 @@ def find_uses(artifact: Artifact, model: Model, part: str | None) -> pd.DataFram
 
 
 def _buffer_steps(buffers: pd.DataFrame, accesses: pd.DataFrame) -> pd.DataFrame:
-    """A step uses a buffer that it names, or one that starts where it reads or writes and is live then."""
-    buffers = buffers.assign(row=buffers.index)
+    """A step uses a buffer that it names, or one that starts where it reads or writes and is live then.
+
+    An alias leads to its steps, but they lead to its owner alone, so that a selection has no byte twice.
+    """
+    owners, buffers = owner_rows(buffers), buffers.assign(row=buffers.index)
     named = buffers.merge(accesses[["step", "buffer"]].dropna(), left_on="name", right_on="buffer")
     keys = ["arena", "offset_bytes"]
     places = [table.dropna(subset=keys).astype({"arena": "str"}) for table in (accesses[["step", *keys]], buffers)]
@@ -97,7 +103,9 @@ def _buffer_steps(buffers: pd.DataFrame, accesses: pd.DataFrame) -> pd.DataFrame
         by=keys,
     )
     placed = placed[placed["step"] <= placed["last_step"]]
-    return pd.concat([named[["row", "step"]], placed[["row", "step"]]]).drop_duplicates().astype("int64")
+    uses = pd.concat([named[["row", "step"]], placed[["row", "step"]]]).astype("int64")
+    uses = pd.concat([uses, uses.assign(row=uses["row"].map(owners))]).drop_duplicates()
+    return uses.assign(is_own=uses["row"].map(owners) == uses["row"])
 
 
 def _rewrite_scene(rewrite: Rewrite[Any]) -> Scene:
@@ -154,6 +162,8 @@ def result_scene(rewrite: Rewrite[Any]) -> Scene:
 
 def tabs_of(artifact: Artifact) -> dict[str, Callable[[], Scene]]:
     """Each tab's title, and how to make its scene."""
+    if "rewrite" in capabilities_of(artifact).models:
+        return log_tabs(artifact, _own_tabs)
     tabs, modes = _own_tabs(artifact), format_of(artifact).modes(artifact)
     return {title: partial(_in_mode, modes, title, next(iter(modes))) for title in tabs} if modes else tabs
 

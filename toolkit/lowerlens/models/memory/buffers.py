@@ -110,6 +110,13 @@ Budget: TypeAlias = Callable[[int], Callable[[], bool]]
 _MOST_OVERLAPS = 1000
 
 
+def owner_rows(buffers: pd.DataFrame) -> "pd.Series[int]":
+    """For each buffer, the row of the one whose bytes it lives in. That is its own, unless it is an alias."""
+    owners = pd.Series(buffers.index, buffers["name"])[buffers["alias_of"].isna().to_numpy()]
+    rows = buffers["alias_of"].map(owners[~owners.index.duplicated()]).astype("float64")
+    return rows.fillna(buffers.index.to_series()).astype("int64")
+
+
 def faults(buffers: pd.DataFrame, arenas: pd.DataFrame) -> Iterator[Fault]:
     sizes = dict(zip(objects(arenas["arena"]), objects(arenas["size_bytes"]), strict=True))
     is_placed = buffers["alias_of"].isna() & buffers["offset_bytes"].notna() & (buffers["size_bytes"] > 0)

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from pathlib import Path, PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from lowerlens.base.arguments import PathLike, check_type
+from lowerlens.base.bridge import make_figure
 from lowerlens.base.cards import Table, table_of
 from lowerlens.base.errors import UsageError, about_file
 from lowerlens.base.findings import UNDECODED_TEXT, Finding, findings_frame
@@ -33,6 +34,9 @@ from lowerlens.models.memory.placement import live_bytes
 from lowerlens.wire.atomic_file import save_bytes
 from lowerlens.wire.source import Input, open_source
 from lowerlens.wire.text import UNDECODED, decode_text, unfenced
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class MemoryPlan(Model):
@@ -99,6 +103,21 @@ class MemoryPlan(Model):
         """The bytes of all arenas on one device by role, largest first. For JAX that is the whole peak, as weights,
         optimizer, cache, inputs, gradients, saved activations, workspace, outputs, constants and unused."""
         return breakdown_frame(self.peak, self.arenas)
+
+    def plot(self, colour_by: str | None = None) -> "Figure":
+        """Draw the view as a static picture.
+
+        Args:
+            colour_by: `role` or `op` and, for JAX, `module` or `stage`. By default `role` for JAX, and else `op`.
+
+        Returns:
+            A matplotlib figure.
+
+        Raises:
+            UsageError: The file does not tell that of its buffers.
+        """
+        check_type(colour_by, "colour_by", str | None, "a name")
+        return make_figure(self, colour_by)
 
     def replan(self, time_limit_s: float = 2) -> "MemoryPlan":
         """Place the buffers anew. It returns early once no smaller plan can exist.
@@ -183,6 +202,8 @@ class MemoryPlan(Model):
 
     def _main_figures(self) -> Table:
         """What is live at the peak."""
+        if is_whole(self):
+            return table_of(self.breakdown, noun="role")
         table = self.peak[["name", "module", "role", "detail", "size_bytes"]]
         return table_of(table.dropna(axis="columns", how="all") if len(table) else table, noun="live buffer")
 
@@ -198,7 +219,7 @@ def step_names_of(plan: MemoryPlan) -> Sequence[str]:
 
 def arena_headline(plan: MemoryPlan, arena: Arena, buffers: pd.DataFrame) -> str:
     """It ends with what the plan holds outside the device's main memory, which no picture of that memory shows."""
-    return ". ".join([arena_use(arena, buffers), *_elsewhere(plan.arenas[plan.arenas["arena"] != arena.arena])])
+    return ". ".join([_use_of(arena, buffers), *_elsewhere(plan.arenas[plan.arenas["arena"] != arena.arena])])
 
 
 def _elsewhere(arenas: pd.DataFrame) -> Iterator[str]:
@@ -208,7 +229,7 @@ def _elsewhere(arenas: pd.DataFrame) -> Iterator[str]:
             yield f"Another {format_bytes(size)} is {where}"
 
 
-def arena_use(arena: Arena, buffers: pd.DataFrame) -> str:
+def _use_of(arena: Arena, buffers: pd.DataFrame) -> str:
     owners = buffers[(buffers["arena"] == arena.arena) & buffers["alias_of"].isna()]
     if owners.empty:
         return f"No step uses {arena.label}"

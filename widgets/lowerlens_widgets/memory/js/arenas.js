@@ -44,7 +44,8 @@ function memoryMap(buffers, show, height) {
       const [left, right, upper, lower] = box(row);
       pen.alpha(show.alpha(row));
       const thickness = lower - upper > 3 ? lower - upper - 1 : Math.max(lower - upper, 1);
-      const lines = right - left > 28 ? [buffers.label.at(row), formatBytes(buffers.size[row])] : [];
+      const lines =
+        right - left > 28 ? [buffers.module.at(row) || buffers.label.at(row), formatBytes(buffers.size[row])] : [];
       drawBox(pen, Math.max(left, LEFT), right, lower - thickness, thickness, show.fill(row), ...lines);
       if (buffers.fault.codes[row] >= 0) pen.outline(left, upper, right - left, lower - upper, pen.theme.alarm);
     }
@@ -155,7 +156,7 @@ export function createPlans({ buffers, maps, choices, colourings, stepNames, not
     choices.findIndex(({ name }) => name === memory.arena),
     0,
   );
-  let colouring = colourings[memory.colouring ?? 0];
+  let colouring = colourings.find(({ name }) => name === memory.colouring) ?? colourings[0];
   const shown = (side) => arenas[choices[choice]?.maps[side]];
   const picker = menu(
     "Arena",
@@ -182,8 +183,7 @@ export function createPlans({ buffers, maps, choices, colourings, stepNames, not
   choose(choice);
 
   function describe(row) {
-    const map = arenas[buffers.map[row]];
-    const at = (step) => `${formatCount(step)} ${map.stepNames.at(step)}`.trim();
+    const at = (step) => `${formatCount(step)} ${stepNames[buffers.plan[row]].at(step)}`.trim();
     const others = aliases.get(buffers.owner[row]).filter((other) => other !== row);
     return {
       title: buffers.name.at(row),
@@ -191,15 +191,19 @@ export function createPlans({ buffers, maps, choices, colourings, stepNames, not
         ["fault", buffers.fault.at(row)],
         ["size", exactBytes(buffers.size[row])],
         ["tensor", buffers.detail.at(row)],
+        ["module", buffers.module.at(row)],
+        ["stage", buffers.stage.at(row)],
+        ["saved", buffers.stage.at(row) && (buffers.saved[row] === 1 ? "yes, for the backward pass" : "no")],
+        ["role", (buffers.purpose.at(row) || buffers.role.at(row)) + (buffers.pinned[row] ? ", pinned" : "")],
+        ["source", buffers.source.at(row)],
         [
           "place",
           Number.isNaN(buffers.offset[row])
             ? "not placed yet"
-            : `byte ${formatCount(buffers.offset[row])} of ${map.label}`,
+            : `byte ${formatCount(buffers.offset[row])} of ${buffers.place.at(row)}`,
         ],
         ["from step", at(buffers.first[row])],
         ["to step", at(buffers.last[row])],
-        ["role", buffers.role.at(row) + (buffers.pinned[row] ? ", pinned" : "")],
         ["scope", buffers.scope.at(row)],
         ["same bytes", others.map((other) => buffers.name.at(other)).join(", ")],
       ],
@@ -224,7 +228,7 @@ export function createPlans({ buffers, maps, choices, colourings, stepNames, not
   );
   const recolour = (at) => {
     colouring = colourings[at];
-    memory.colouring = at;
+    memory.colouring = colouring.name;
     ui.refresh();
   };
   return {
@@ -247,6 +251,8 @@ export function createPlans({ buffers, maps, choices, colourings, stepNames, not
     ),
     keys: [["Ctrl+Shift+wheel", "zoom the offsets"]],
     shown,
+    first: arenas[0],
+    colouredBy: () => colouring.name,
     fill,
     describe,
     reveal,

@@ -1,6 +1,5 @@
 // The allocation view: a memory plan, or a rewrite with its listings above its plans.
 import { groupRows, largest, matcher, range, rowsWhere } from "../../shell/js/columns.js";
-import { element } from "../../shell/js/dom.js";
 import { drawBox, ribbon } from "../../shell/js/pen.js";
 import { renderer } from "../../shell/js/shell.js";
 import { labelled, stepper } from "../../shell/js/toolbar.js";
@@ -8,124 +7,7 @@ import { counted, exactBytes, formatBytes, formatCount } from "../../shell/js/un
 import { Viewport } from "../../shell/js/viewport.js";
 import { createPlans } from "./arenas.js";
 import { createListing } from "./listing.js";
-
-// All that a method will need in RAM, of which the arena in the map below is one part.
-
-const total = (bar) => bar.parts.reduce((sum, part) => sum + part.size, 0);
-
-/** One hue in falling strengths, since the map below has the palette's colours for other things. */
-const shade = (rank) => ({ background: "var(--ll-accent)", opacity: Math.max(0.9 * 0.62 ** rank, 0.15) });
-
-function barElements(bar, most) {
-  const slices = bar.parts.map((part, rank) =>
-    element("span", {
-      title: `${part.label}, ${part.text}. ${part.basis}`,
-      style: { ...shade(rank), width: `${(100 * part.size) / most}%` },
-    }),
-  );
-  const names = bar.parts.map((part, rank) =>
-    element(
-      "span",
-      { title: part.basis },
-      element("span.ll-swatch", { style: shade(rank) }),
-      `${part.label}: ${part.text}`,
-    ),
-  );
-  return [
-    element("b", {}, bar.title),
-    element("div", {}, element("div.ll-slices", {}, slices), element("div.ll-parts", {}, names)),
-  ];
-}
-
-function footprintElement(bars) {
-  const most = largest(bars.map(total), 1);
-  return element(
-    "div.ll-footprint",
-    { role: "group", "aria-label": "What the method needs in RAM" },
-    bars.flatMap((bar) => barElements(bar, most)),
-  );
-}
-
-// A memory plan by itself. Its rows are buffers.
-
-const [PLAN_HEIGHT, MOST_LISTED] = [380, 6];
-
-function planView(data, ui) {
-  const { buffers } = data;
-  const { size, first, last } = buffers;
-  const lit = () => [...ui.selected].map((row) => buffers.owner[row]);
-  const plans = createPlans(data, ui, { alpha: ui.alphaOf, lit, rowsOf: (rows) => rows }, PLAN_HEIGHT);
-  const sum = (rows) => rows.reduce((total, row) => total + size[row], 0);
-  const needs = data.footprint?.length ? `It needs ${data.footprint[0].title}` : null;
-  let biggest = 1;
-
-  function overview() {
-    const map = plans.shown(0);
-    if (!map) return null;
-    const atPeak = map.owners.filter((row) => first[row] <= map.peakStep && map.peakStep <= last[row]);
-    const held = atPeak.sort((one, other) => size[other] - size[one]).slice(0, MOST_LISTED);
-    const rest = atPeak.slice(MOST_LISTED);
-    return {
-      title: `At the peak, step ${formatCount(map.peakStep)} ${map.stepNames.at(map.peakStep)}`,
-      facts: [
-        ["live", `${exactBytes(map.peak)} in ${counted(atPeak.length, "buffer")}`],
-        ...held.map((row) => [
-          formatBytes(size[row]),
-          buffers.scope.at(row) || `${buffers.label.at(row)} ${buffers.detail.at(row)}`,
-        ]),
-        [formatBytes(sum(rest)), rest.length > 0 && `in ${counted(rest.length, "smaller buffer")}`],
-      ],
-    };
-  }
-
-  function step(row, dx, dy) {
-    const inOrder = (plans.shown(0)?.owners ?? []).toSorted((one, other) => first[one] - first[other]);
-    return inOrder[inOrder.indexOf(row) + dx + dy];
-  }
-
-  return {
-    ...plans,
-    count: size.length,
-    stage: data.footprint ? [footprintElement(data.footprint), plans.stage] : [plans.stage],
-    headline: () => [needs, plans.shown(0)?.headline].filter(Boolean).join(". "),
-    matcher: (query) =>
-      matcher(
-        query,
-        ["name", "label", "role", "detail", "scope"].map((key) => buffers[key]),
-      ),
-    describe: (rows) =>
-      rows.length > 1
-        ? { title: counted(rows.length, "buffer"), facts: [["size", exactBytes(sum(rows))]] }
-        : plans.describe(rows[0]),
-    overview,
-    step,
-    table: {
-      rows() {
-        const rows = (plans.shown(0)?.rows ?? []).filter(ui.isMatch ?? (() => true));
-        biggest = largest(
-          rows.map((row) => size[row]),
-          1,
-        );
-        return rows;
-      },
-      caption(rows) {
-        const aliases = rows.filter((row) => buffers.owner[row] !== row).length;
-        return (
-          counted(rows.length - aliases, "buffer") +
-          (aliases ? `, and ${counted(aliases, "other name")} for their bytes` : "")
-        );
-      },
-      sortBy: 4,
-      columns: [
-        { title: "Buffer", value: (row) => buffers.name.at(row), fill: plans.fill },
-        { title: "Tensor", value: (row) => buffers.detail.at(row) },
-        { title: "From", value: (row) => first[row], format: formatCount, width: "60px" },
-        { title: "To", value: (row) => last[row], format: formatCount, width: "60px" },
-        { title: "Size", value: (row) => size[row], format: formatBytes, bar: (row) => size[row] / biggest },
-      ],
-    },
-  };
-}
+import { planView } from "./plan.js";
 
 // Virtual buffers above, the physical allocations below, and a ribbon from each buffer to where it lands.
 
