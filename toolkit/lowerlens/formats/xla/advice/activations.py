@@ -115,7 +115,8 @@ def _checkpointed(temporaries: pd.DataFrame, blocks: _Blocks, last_product: int)
     if in_layers.empty:
         return temporaries
     end, loss_end = in_layers["last_step"].max(), temporaries[of_loss].nlargest(1, "size_bytes")["last_step"].sum()
-    size = peak_bytes(in_layers) // blocks.repeats
+    # A scan's backward loop already takes about half of a layer's out of the stacks.
+    size = peak_bytes(in_layers) // (blocks.repeats * (2 if blocks.loop else 1))
     one_layer = in_layers.head(1).assign(size_bytes=size, first_step=min(loss_end + 1, end), last_step=end)
     inputs = one_layer.assign(size_bytes=blocks.repeats * blocks.input_bytes, first_step=0)
     return pd.concat([temporaries.drop(index=in_layers.index), one_layer, inputs])

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+import pandas as pd
+
 from lowerlens.base.findings import Finding
 from lowerlens.base.units import format_bytes
 from lowerlens.formats.xla.advice.gains import buffers_in, peak_bytes
@@ -13,6 +15,7 @@ from lowerlens.formats.xla.hlo.copies import copies_of
 from lowerlens.formats.xla.hlo.flow import FlowNode
 from lowerlens.formats.xla.hlo.module import HloModule
 from lowerlens.formats.xla.hlo.schema import hlo_text
+from lowerlens.models.shapes import Shape
 
 _LEAST_BYTES = 2**16
 _RESTACKED = (
@@ -77,14 +80,26 @@ def cache_copied(subject: Subject) -> Iterator[Finding]:
     kept = sum(size for number, size in sizes.items() if number not in module.donated)
     names = arguments_text(module.arguments[number].name or f"argument {number}" for number in sorted(caches))
     message = (
-        f"Every call copies the whole cache, {format_bytes(size)} in {names}. {change.format(where=where(source))}"
-        f"{', and donate it' if kept else ''}."
+        f"Every call copies the whole cache, {format_bytes(size)} in {names}. {change.format(where=where(source))}."
+        f"{' Donate it too.' if kept else ''}"
     )
     if subject.plan is not None:
         temporaries = buffers_in(subject.plan, "temporary")
         others = temporaries[~temporaries["detail"].isin({_shape(module, each) for each in nodes})]
+        if change == _JOINED:
+            others = _one_part_at_a_time(others, module.arguments[min(caches)].shape)
         if (gain := kept + peak_bytes(temporaries) - peak_bytes(others)) >= _LEAST_BYTES:
             message += f" That saves about {format_bytes(gain)}."
     # Of a stack, the steps that begin it and fill it.
     steps = (one for each in nodes for one in (each.producers if each.is_carry else [each]))
     yield subject.advice("cache_copied", message, source, (each.instruction for each in steps))
+
+
+def _one_part_at_a_time(temporaries: pd.DataFrame, cache: Shape | None) -> pd.DataFrame:
+    """Every layer's part waits to be joined to the others. Once it is written in place, it need not."""
+    if cache is None or not cache.dims:
+        return temporaries
+    layers, *dims = cache.dims
+    is_part = temporaries["detail"].isin([hlo_text(Shape(cache.dtype, (*lead, *dims))) for lead in ((), (1,))])
+    sizes = temporaries["size_bytes"]
+    return temporaries.assign(size_bytes=sizes.mask(is_part, sizes // max(layers, 1)))
