@@ -68,7 +68,7 @@ class Tabs:
 
     def _run_rewrite(self, scene: Scene, name: str) -> None:
         """The result opens in a tab of its own. A rewrite that is run from there takes that result further."""
-        subject = scene.subject.after if isinstance(scene.subject, Rewrite) else self._artifact
+        subject = scene.subject if isinstance(scene.subject, Rewrite) else self._artifact
         result = result_scene(run_rewrite(subject, name))
         self._replace_from(self._own_tabs, {_RESULT: lambda: result})
         self.open(self._own_tabs)

@@ -107,7 +107,7 @@ def wide_float(subject: Subject) -> Iterator[Finding]:
     wide: dict[Indexed, FlowNode] = {
         each: node
         for node, owner in owners.items()
-        if owner.has_product and owner.stage == stage
+        if not node.is_container and owner.stage == stage
         for each, _ in module.index.inside(node.instruction)
         if is_product(each) and values.is_wide_product(each)
     }
