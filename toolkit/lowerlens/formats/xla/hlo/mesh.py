@@ -166,7 +166,8 @@ def _axes_between(mesh: Mesh | None, starts: Ints, ends: Ints) -> Axes | None:
     """The axes on which any of these pairs of devices differ. The one that changes last comes first."""
     if mesh is None or not ((both := np.append(starts, ends)) >= 0).all() or (both >= prod(_lengths(mesh))).any():
         return None
-    differs = np.not_equal(*(np.unravel_index(each, _lengths(mesh)) for each in np.broadcast_arrays(starts, ends)))
+    one, other = (np.array(np.unravel_index(each, _lengths(mesh))) for each in (starts, ends))
+    differs = one != other
     changing = sorted(np.flatnonzero(differs.any(axis=1)).tolist(), key=lambda axis: -differs[axis].argmax())
     return tuple(mesh[axis][0] for axis in changing)
 

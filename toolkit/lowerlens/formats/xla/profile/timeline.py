@@ -112,7 +112,7 @@ def _with_rows(spans: dict[str, Any], more: pd.DataFrame) -> dict[str, Any]:
     """Text stays categorical, which `concat` would undo."""
     joined: dict[str, Any] = {}
     for name, values in spans.items():
-        added = more[name].array if name in more else masked(np.zeros(len(more)), np.zeros(len(more)))
+        added: Any = more[name].array if name in more else masked(np.zeros(len(more)), np.zeros(len(more)))
         if isinstance(values, pd.Categorical):
             joined[name] = union_categoricals([values, added], sort_categories=True)
         else:

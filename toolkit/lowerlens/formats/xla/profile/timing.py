@@ -55,8 +55,8 @@ def typical_launch(done: OpExecutions, *programs: ProfiledProgram) -> Typical:
     warm = own[own["host"].duplicated()] if own["host"].duplicated().any() else own
     members = sorted((parts[each.program], at) for at, each in enumerate(done.ops) if each.program in parts)
     counts_as, by_name = np.arange(len(done.ops)), dict[str, int]()
-    for _, at in members:
-        counts_as[at] = by_name.setdefault(done.ops[at].name, at)
+    for _, op in members:
+        counts_as[op] = by_name.setdefault(done.ops[op].name, op)
     op_indices = np.array(sorted(by_name.values()), np.int64)
     rows = np.flatnonzero(np.isin(done.launch, warm.index) & ~done.is_beside)
     cells = np.searchsorted(op_indices, counts_as[done.op[rows]]) * len(warm) + np.searchsorted(
