@@ -7,7 +7,7 @@ import re
 import shutil
 import struct
 import subprocess
-from functools import wraps
+from functools import reduce, wraps
 from pathlib import Path
 
 import numpy as np
@@ -315,3 +315,46 @@ def logged_pair(path, _scale):
             writer.log_value(values, instruction=instruction)
         writer.log_value(values[:8], output=True)
         writer.save(path / f"{side}.etdp", path / f"{side}.bin")
+
+
+def _unscoped_step():
+    """The optimized text of a training step whose model is plain functions, with no scope."""
+    import jax
+    import optax
+
+    def block(weights, x):
+        normed = x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True)) * weights["norm"]["scale"]
+        return x + jax.nn.gelu(normed @ weights["up"]["w"]) @ weights["down"]["w"]
+
+    def step(net, state, x):
+        gradients = jax.grad(lambda net: (reduce(lambda x, each: block(each, x), net["blocks"], x) ** 2).sum())(net)
+        updates, state = optimizer.update(gradients, state, net)
+        return optax.apply_updates(net, updates), state
+
+    layer = {"norm": {"scale": np.ones(64)}, "up": {"w": np.ones((64, 256))}, "down": {"w": np.ones((256, 64))}}
+    net, optimizer = {"blocks": [layer] * 4}, optax.adamw(1e-3)
+    return jax.jit(step).lower(net, optimizer.init(net), np.ones((32, 64))).compile().as_text()
+
+
+@kept
+def unscoped_hlo(path, scale):
+    """That step over again in one entry computation, each time with arguments of its own."""
+    text = _unscoped_step()
+    head, rest = text[: (start := text.index("\n%"))], text[start:]
+    called, _, entry = rest.partition("\nENTRY ")
+    *lines, root = (line for line in entry.splitlines()[1:] if " = " in line)
+    shapes, results = re.search(r"= \((.*?)\) tuple\((.*?)\)", root).groups()
+    copies, count = range(-(-100_000 * scale // rest.count(" = "))), entry.count(" parameter(")
+
+    def renamed(part, at):
+        return re.sub(r"%([\w.-]+)", rf"%\1.{at}", part).replace("blocks", f"blocks{at}")
+
+    with path.open("w") as file:
+        file.write("HloModule jit_step, is_scheduled=true\n" + head.partition("\n")[2])
+        file.writelines(renamed(called, at) for at in copies)
+        file.write("\nENTRY %whole {\n")
+        for at in copies:
+            own = renamed("\n".join(lines), at) + "\n"
+            file.write(re.sub(r"(?<= parameter\()\d+", lambda number, at=at: str(int(number[0]) + at * count), own))
+        every = ", ".join(renamed(results, at) for at in copies)
+        file.write(f"  ROOT %results = ({', '.join(shapes for _ in copies)}) tuple({every})\n}}\n")

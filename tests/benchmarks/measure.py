@@ -182,6 +182,15 @@ def hlo_instructions(path):
     yield len(ll.load(path).instructions)
 
 
+def hlo_instances(path):
+    ll = lowerlens("jax_mlp.hlo.txt.gz")
+    from lowerlens.formats.xla.hlo.program import module_in
+
+    owners = module_in(ll.load(path)).owners
+    yield
+    yield len({each.path for each in owners.naming.places.values()})
+
+
 def graph_to_c(path):
     ll = lowerlens("ckernel_tiny.json")
     yield

@@ -179,6 +179,11 @@ def jax(folder, scale):
             measure(work, inputs.long_hlo(folder, each), 1 if each > 1 else 3)["cpu_s"] for each in (1, scale)
         )
         yield at_most(what, own, "s", (work == "hlo_load") * 3 if scale == 1 else round(1.5 * scale * usual, 1))
+    load, naming = (
+        measure(work, inputs.unscoped_hlo(folder, scale), 1 if scale > 1 else 3)["cpu_s"]
+        for work in ("hlo_load", "hlo_instances")
+    )
+    yield at_most("HLO text without scopes: naming its instances, against its load", naming, "s", round(load, 2))
 
 
 def ckernel(folder, scale):
