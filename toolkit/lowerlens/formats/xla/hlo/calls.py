@@ -18,19 +18,25 @@ class Call:
     is_layer: bool
     # For each of its lines, the modules of the weights that are used there or in what that line calls.
     lines: dict[int, set[ModulePath]] = field(default_factory=dict)
-    # The frames, its own or deeper ones, of the instructions that lie in it.
-    frames: set[int] = field(default_factory=set)
+    caller: "Call | None" = None
+    # The number of its caller's frame, which is lower than those of all the frames inside it.
+    frame: int = 0
     callees: set["Call"] = field(default_factory=set)
     instances: set[ModulePath] = field(default_factory=set)
     depth: int = 0
     # The module that holds all its instances.
     shared: ModulePath = ()
 
-    def instance_of(self, neighbours: Iterable[tuple[int, ModulePath]]) -> ModulePath | None:
-        """That of the first neighbour, a frame and a module, that is in this call too."""
+    def holds(self, other: "Call | None") -> bool:
+        while other and other.frame > self.frame:
+            other = other.caller
+        return other is self
+
+    def instance_of(self, neighbours: Iterable[tuple["Call | None", ModulePath]]) -> ModulePath | None:
+        """That of the first neighbour, with its call and its module, that is in this call too."""
         if len(self.instances) == 1:
             return self.shared
-        paths = (path[: self.depth] for frame, path in neighbours if frame in self.frames)
+        paths = (path[: self.depth] for call, path in neighbours if self.holds(call))
         return next((path for path in paths if path in self.instances), None)
 
 
@@ -65,26 +71,22 @@ class Calls:
         for number in reversed(frames):
             if modules := lines.get(number):
                 frame = frames[number]
-                call = calls.setdefault((frame.caller, frame.function), Call(frame.is_layer))
+                call = calls.setdefault((frame.caller, frame.function), Call(frame.is_layer, frame=frame.caller))
                 call.lines[number] = modules
                 if frame.caller:
                     lines[frame.caller] |= modules
         self._around: dict[int, Call | None] = {0: None}
         for number, frame in frames.items():
             self._around[number] = calls.get((frame.caller, frame.function)) or self._around[frame.caller]
-        outer = {call: self._around[caller] for (caller, _), call in calls.items()}
-        for number in frames:
-            if call := self._around[number]:
-                call.frames.add(number)
         everything = set().union(*lines.values())
-        for _, call in sorted(calls.items(), key=lambda each: -each[0][0]):
+        for call in sorted(calls.values(), key=lambda each: -each.frame):
             modules = set().union(*call.lines.values())
             call.depth = _depth(call, modules, len(modules) == len(everything))
             call.instances = {path[: call.depth] for path in modules}
             call.shared = common_path(call.instances)
-            if caller := outer[call]:
-                caller.callees.add(call)
-                caller.frames |= call.frames
+            call.caller = self._around[call.frame]
+            if call.caller:
+                call.caller.callees.add(call)
 
     def around(self, frame: int) -> Call | None:
         """The innermost call that uses a weight."""

@@ -116,6 +116,18 @@ class Instances:
         }
         return found | {node: Place(self._path(weights), "weight") for node, weights in self._factors.items()}
 
+    def like_named(self) -> dict[Indexed, tuple[list[Indexed], str]]:
+        """For a product that XLA rewrote without its name, the named ones that read its weight, and how it is known."""
+        stages, named = self._uses.stages, defaultdict(list)
+        for product, weights in self._factors.items():
+            if product in stages:
+                named[weights].append(product.instruction)
+        return {
+            node.instruction: (own, place.module_from)
+            for node, place in self.of_products().items()
+            if node not in stages and (own := named.get(self._factors.get(node) or self._gradients[node]))
+        }
+
     def merged(self) -> dict[Indexed, dict[ModulePath, int]]:
         """The products that XLA made of several with one operand in common, and the size of each module's weight."""
         uses, found = self._uses, {}
@@ -171,15 +183,15 @@ class Instances:
             neighbours = [each for each in (before.get(node), after.get(node)) if each]
             if frames[node] not in self._stacks.frames:
                 if len(neighbours) == 2 and (path := common_path(anchors[each].path for each in neighbours)):
-                    found[node] = Place(path, "neighbours")
+                    found[node] = Place(path, "neighbour")
             elif call := calls.around(frames[node]):
-                path = call.instance_of((frames.get(each, 0), anchors[each].path) for each in neighbours)
+                path = call.instance_of((calls.around(frames[each]), anchors[each].path) for each in neighbours)
                 if path is None:
                     unsure.append((node, call))
                 elif path:
                     found[node] = Place(path, "stack")
         for node, call in unsure:
-            placed = ((frames.get(each, 0), found[each].path) for each in node.producers if each in found)
+            placed = ((calls.around(frames.get(each, 0)), found[each].path) for each in node.producers if each in found)
             if path := call.instance_of(placed) or call.shared:
                 found[node] = Place(path, "stack")
         return self._by_instruction(found)

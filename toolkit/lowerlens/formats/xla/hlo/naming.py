@@ -40,11 +40,13 @@ class Naming:
 
     @cached_property
     def roles(self) -> Roles:
-        return Roles(self._uses)
+        with collector_paused():
+            return Roles(self._uses)
 
     @cached_property
     def instances(self) -> Instances:
-        return Instances(self._uses, self.roles, self._stacks)
+        with collector_paused():
+            return Instances(self._uses, self.roles, self._stacks)
 
     @cached_property
     def by_weights(self) -> bool:
@@ -73,6 +75,10 @@ class Naming:
             with collector_paused():
                 return self.instances.places()
         return {}
+
+    @cached_property
+    def like_named(self) -> dict[Indexed, tuple[list[Indexed], str]]:
+        return self.instances.like_named() if 0 < len(self._named) < len(self._products) else {}
 
     @cached_property
     def merged(self) -> dict[Indexed, dict[ModulePath, int]]:

@@ -37,7 +37,7 @@ class Written(NamedTuple):
 
 
 _NOBODY = HloOwner()
-_BY_WEIGHTS = ("weight", "gradient", "neighbours")
+_BY_WEIGHTS = ("weight", "gradient", "neighbour")
 
 
 def _only(values: Iterable[str | None]) -> str | None:
@@ -70,6 +70,8 @@ class HloOwners:
             module, module_from = self.naming.unplaced(each) if is_named else (None, None)
             source = self._stacks.source(metadata)
             self._by_metadata[key] = HloOwner(module, module_from, stage_of(op_name), source, is_named)
+        if not self._by_metadata[key].is_named and (owner := self._like_named(each)):
+            return owner
         if (place := self.naming.places.get(each)) is None:
             return self._by_metadata[key]
         if (key, place) not in self._in_instances:
@@ -77,6 +79,12 @@ class HloOwners:
             stage = own.stage or (BACKWARD if place.module_from == "gradient" else None)
             self._in_instances[key, place] = own._replace(module=module, module_from=place.module_from, stage=stage)
         return self._in_instances[key, place]
+
+    def _like_named(self, each: Indexed) -> HloOwner | None:
+        others, module_from = self.naming.like_named.get(each, ((), None))
+        shared = shared_owner([self.named(one) for one in others], module_from) if others else _NOBODY
+        stage = BACKWARD if module_from == "gradient" else None
+        return HloOwner(shared.module, module_from, stage, shared.source) if shared.module else None
 
     def of(self, each: Indexed) -> HloOwner:
         node = self._flow.by_instruction.get(each)
@@ -113,7 +121,9 @@ class HloOwners:
             readers = [self.carried(each).owner if each.is_carry else found[each] for each in node.consumers]
             own, found[node] = found[node], shared_owner(readers, "consumer")
             if own.has_product and own.module is not None:
-                found[node] = own._replace(stage=own.stage or found[node].stage)
+                found[node] = own._replace(
+                    stage=own.stage or found[node].stage, source=own.source or found[node].source
+                )
         for node in nameless:
             if found[node].module is None:
                 makers = [self.carried(each).owner if each.is_carry else found.get(each) for each in node.producers]

@@ -103,8 +103,6 @@ _FRAMEWORK = re.compile(
 _INSTALLED = re.compile(r"(site|dist)-packages/|/lib/python3|^<frozen ")
 # A framework's other classes that can be called are wrappers, such as `JitFn`.
 _LAYERS = re.compile(r"/(nn|linen)/")
-# A test runner or a notebook has dozens of functions around the jitted one, and a model few inside it.
-_DEEPEST_FUNCTION = 16
 
 
 class Stack(NamedTuple):
@@ -114,7 +112,7 @@ class Stack(NamedTuple):
     remoteness: int = 3
     # The classes whose `__call__` is running, from the outside in.
     classes: tuple[str, ...] = ()
-    # The same for the functions that are no framework's, below the jitted one.
+    # The same for the user's own functions, below the jitted one.
     functions: tuple[str, ...] = ()
 
 
@@ -188,7 +186,7 @@ def _entered(outer: Stack, location: _Location, jitted: str) -> Stack:
         classes = _within(classes, location.function.split(".")[-2])
     elif name == jitted or name == f"<{jitted.strip('_')}>":
         classes = functions = ()  # What called the jitted function is no part of the model.
-    elif location.remoteness < 2 and name.isidentifier() and len(functions) < _DEEPEST_FUNCTION:
+    elif location.remoteness == 0 and name.isidentifier():
         functions = _within(functions, name)
     nearest = location if location.remoteness <= outer.remoteness else outer
     return Stack(nearest.source, nearest.remoteness, classes, functions)
