@@ -19,6 +19,7 @@ def described(artifact):
     layers, parameters = artifact.layers(), artifact.parameters.fillna({"module": "", "role": "unknown"})
     return {
         "flops": layers.operations.query("flops > 0").groupby("module")["flops"].sum().to_dict(),
+        "findings": layers.findings["code"].tolist(),
         "roles": dict(zip(parameters["name"], parameters["role"], strict=True)),
         "modules": dict(zip(parameters["name"], parameters["module"], strict=True)),
     }

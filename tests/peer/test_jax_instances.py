@@ -35,6 +35,7 @@ def test_a_model_names_what_nnx_passes_by_position_in_one_tree_with_its_scopes(c
 
 def test_without_the_model_the_classes_stand_in_and_a_joined_program_stays_as_it_was(cases):
     assert cases["nnx_unnamed"]["flops"] == {"Net/Linear": sum(TRAINING[:2]), "Net/Linear/readout": TRAINING[2]}
+    assert "unnamed_weights" in cases["nnx_unnamed"]["findings"] and "unnamed_weights" not in cases["nnx"]["findings"]
 
 
 def test_a_model_is_found_among_the_other_arguments_of_equinox(cases):

@@ -66,6 +66,7 @@ SECTIONS: dict[str, dict[str, Code]] = {
         "weights_unknown": Code(_NOTE, _NONE, "Some weights are not known, so their totals are lower bounds."),
         "figures_are_bounds": Code(_NOTE, _NONE, "FLOPs and bytes are those of dynamic shapes at their largest."),
         "unknown_flops": Code(_NOTE, _NONE, "Some FLOPs are not known, so their totals are lower bounds."),
+        "unnamed_weights": Code(_NOTE, _NONE, "A JAX model was passed by position, so its instances need `model=`."),
         "unknown_trips": Code(_NOTE, _NONE, "The file does not say how often a loop runs."),
         "possible_overlap": Code(_WARNING_OR_NOTE, _NONE, "Two buffers share bytes, which may or may not be safe."),
         "live_overlap": Code(_ERROR_OR_WARNING, _NONE, "Two buffers share bytes while both are live."),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from lowerlens.base.findings import Finding
+from lowerlens.base.findings import Finding, finding
 from lowerlens.base.frames import frame_of, rows_of
 from lowerlens.formats.xla.hlo.arguments import Argument, readers_of
 from lowerlens.formats.xla.hlo.costs import moved_bytes, work_of
@@ -16,7 +16,7 @@ from lowerlens.formats.xla.hlo.naming import scopes_by_path
 from lowerlens.formats.xla.hlo.owners import HloOwner
 from lowerlens.formats.xla.hlo.products import is_product, own_flops
 from lowerlens.formats.xla.hlo.schema import size_bytes
-from lowerlens.formats.xla.hlo.scopes import SEPARATOR, primitive_of
+from lowerlens.formats.xla.hlo.scopes import SEPARATOR, is_by_position, primitive_of
 from lowerlens.models.layers.gaps import Counted, gap_findings, in_branches, over_a_run, total
 from lowerlens.models.layers.model import LayerOperation, Layers, WeightUse
 from lowerlens.models.memory.model import MemoryPlan
@@ -111,9 +111,18 @@ def step_layers(
         frame_of(LayerOperation, rows),
         frame_of(WeightUse, uses) if uses else None,
         separator=SEPARATOR,
-        findings=lambda: [*advice(), *gap_findings(list(operations.values()))],
+        findings=lambda: [*advice(), *_unnamed(weights), *gap_findings(list(operations.values()))],
         peak=lambda: memory().peak_by_module if memory else pd.DataFrame(),
     )
+
+
+def _unnamed(weights: list[Held]) -> Iterator[Finding]:
+    if names := [name for each in weights if (name := each.argument.name) and is_by_position(name)]:
+        message = (
+            f"The weights were passed by position, as {names[0]}, so the layers of one class count together. "
+            "To tell them apart, give the model too: ll.load(..., model=model)."
+        )
+        yield finding("unnamed_weights", message)
 
 
 def _by_product(module: HloModule, whole: Counted, instruction: Indexed | None) -> list[Counted]:

@@ -190,14 +190,14 @@ class Roles:
         weights = self._having(WEIGHTS)
         modules = {self._below_root(at)[:-1] for at in weights} - {()}
         are_lone = bool(weights) and all(len(self.keys[at]) == 1 for at in weights)
-        # With no weight and no state to go by, any argument of a product may be a weight.
-        is_told = bool(weights) or not self._uses.products
         for at, keys in self.keys.items():
             if at not in self.roles:
                 near = next((below[keys[:end]] for end in range(len(keys) - 1, 0, -1) if keys[:end] in below), set())
                 mirrors = any(keys[start:-1] in modules for start in (1, 2))
                 role = self._by_neighbours(at, near, mirrors or (are_lone and self._is_broadcast(at)))
-                if role != INPUTS or at not in self._floats or is_told:
+                # With no weight to go by, a product's factor may be one, and so may a tree that a custom kernel reads.
+                may_be_weight = not weights and at in self._floats and (bool(self._uses.products) or len(keys) > 1)
+                if role != INPUTS or not may_be_weight:
                     self.roles[at] = role
 
     def _by_neighbours(self, at: int, near: set[str], is_like_a_weight: bool) -> str:
