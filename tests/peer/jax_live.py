@@ -129,22 +129,33 @@ def test_an_export_for_other_devices_loads_but_is_not_compiled_for_these():
 
 
 @pytest.mark.parametrize(
-    ("function", "arguments"),
+    ("function", "arguments", "modules"),
     [
-        (nnx.jit(nnx_step, static_argnums=3, donate_argnums=(0, 1)), lambda: (*nnx_arguments(), 2)),
-        (eqx.filter_jit(eqx_predict, donate="all-except-first"), eqx_arguments),
+        (nnx.jit(nnx_step, static_argnums=3, donate_argnums=(0, 1)), lambda: (*nnx_arguments(), 2), {"up", "down"}),
+        (eqx.filter_jit(eqx_predict, donate="all-except-first"), eqx_arguments, {"layers/0", "layers/1"}),
     ],
     ids=["nnx", "equinox"],
 )
-def test_a_frameworks_wrappers_load_at_every_stage_and_from_shapes(function, arguments):
+def test_a_frameworks_wrappers_load_at_every_stage_and_from_shapes(function, arguments, modules):
     args = arguments()
     compiled = (lowered := function.lower(*args)).compile()
     assert (ll.load(lowered).kind, ll.load(lowered).name) == ("hlo", function.__wrapped__.__name__)
     assert allocated(ll.load(compiled)) == allocated(live := ll.load(function, args=args)) == reserved(compiled)
+    assert set(flops_by_module(live)) == modules
     shaped = ll.load(function, args=shapes_of(args))
     assert (shaped.name, flops_by_module(shaped)) == (live.name, flops_by_module(live))
     # Equinox returns a marker of its own, in a tuple.
     assert allocated(shaped) == pytest.approx(reserved(compiled), abs=32)
+
+
+def test_the_stages_of_nnx_name_their_own_arrays():
+    lowered = nnx.jit(nnx_step, static_argnums=3).lower(*nnx_arguments(), 2)
+    for program in map(ll.load, [lowered, lowered.compile()]):
+        modules = program.parameters.groupby("role")["module"].agg(lambda each: set(each.dropna()))
+        assert modules["weights"] == modules["optimizer"] == {"up", "down"}
+    holder = nnx.List([net := Mlp(), net])
+    twice = ll.load(nnx.jit(lambda net, holder, same, x: holder[1](x)), args=(net, holder, net, arrays()[1]))
+    assert set(flops_by_module(twice)) == {"up", "down"}
 
 
 def test_a_compiled_function_names_the_axes_of_its_mesh():

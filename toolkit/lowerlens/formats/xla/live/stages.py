@@ -8,13 +8,11 @@ from typing import Any
 
 import jax
 
-from lowerlens.base.artifact import Artifact
 from lowerlens.base.errors import UsageError
 from lowerlens.base.format import Live
 from lowerlens.base.progress import working
-from lowerlens.formats.xla.hlo.program import Hlo, module_in
+from lowerlens.formats.xla.live.names import add_names, models_of
 from lowerlens.formats.xla.live.objects import Built, Call, call_of, framework_of, is_exported, is_traced, unwrapped
-from lowerlens.formats.xla.thunks.executable import Executable, contents_of
 from lowerlens.wire.source import MemorySource
 
 _MAIN = re.compile(r"func\.func public @main\((.*)\) ->")
@@ -37,27 +35,20 @@ def lowered_file(given: Any) -> Live:
         # It has a branch for each platform around most products, and only the compiler drops the others.
         return compiled_file(build(given, None))
     lowered = _lower_exported(given, None) if is_exported(given) else _lowered(given)
-    module = unwrapped(lowered, "lowered").compiler_ir("hlo")
-    return Live(MemorySource(module.as_serialized_hlo_module_proto(), function_name(module.name())))
+    module = (lowered := unwrapped(lowered, "lowered")).compiler_ir("hlo")
+    source = MemorySource(module.as_serialized_hlo_module_proto(), function_name(module.name()))
+    return Live(source, complete=partial(add_names, (), models_of(lowered, None)))
 
 
 def compiled_file(built: Built) -> Live:
     compiled = unwrapped(built.compiled, "compiled")
     executable = compiled.runtime_executable()
     name = function_name(executable.hlo_modules()[0].name)
-    shardings = set(jax.tree.leaves((compiled.input_shardings, compiled.output_shardings)))
+    shardings = set(jax.tree.leaves(compiled.input_shardings))
     # A TPU's executable is of a closed format, so only its HLO can be read.
     is_on_tpu = any(device.platform == "tpu" for each in shardings for device in each.device_set)
     content = compiled.as_text().encode() if is_on_tpu else bytes(executable.serialize())
-    return Live(MemorySource(content, name), complete=partial(_name_axes, shardings))
-
-
-def _name_axes(shardings: Iterable[Any], program: Artifact) -> None:
-    """A file numbers its devices, and has no names for the axes of their mesh."""
-    meshes = {tuple(each.mesh.shape.items()) for each in shardings if isinstance(each, jax.NamedSharding)} - {()}
-    if len(meshes) == 1 and isinstance(program, Executable | Hlo):
-        module = contents_of(program).hlo if isinstance(program, Executable) else module_in(program)
-        module.given_mesh = tuple((str(name), size) for name, size in meshes.pop())
+    return Live(MemorySource(content, name), complete=partial(add_names, shardings, models_of(compiled, built.call)))
 
 
 def build(given: Any, args: tuple[Any, ...] | None) -> Built:
