@@ -4,10 +4,12 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
+import textwrap
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlparse
 
@@ -22,6 +24,7 @@ _QUIET = [
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
     "--LabApp.expose_app_in_browser=True",
+    "--JupyterNotebookApp.expose_app_in_browser=True",
 ]
 _SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},
@@ -53,6 +56,26 @@ _EVALUATE = """async (expression) => {
   const request = { code: "", silent: true, user_expressions: { value: expression } };
   return (await kernel.requestExecute(request).done).content.user_expressions.value;
 }"""
+
+_CONTROLS = """(root) => ({
+  root,
+  all: () => [...root.querySelectorAll("button, input, select, textarea, summary, [tabindex='0']")].filter(
+    (each) => each.tabIndex >= 0 && each.checkVisibility() && !each.matches(":disabled")),
+})"""
+# On a page with nothing else to go to, the focus would come round again.
+_START = """(walk, at) => {
+  walk.root[at ? "before" : "after"](Object.assign(document.createElement("span"), { tabIndex: 0 }));
+  walk.seen = new Set();
+  walk.all().at(at).focus();
+}"""
+# False outside the root, the text of a text box, and else null. Typing draws controls anew, so their places are noted.
+_VISIT = """({ root, all, seen }) => {
+  const focused = document.activeElement;
+  if (!root.contains(focused)) return false;
+  seen.add(all().indexOf(focused));
+  return focused.matches("textarea, input:not([type=checkbox], [type=radio], [type=range])") ? focused.value : null;
+}"""
+_MISSED = "({ all, seen }) => all().filter((_, at) => !seen.has(at)).map((each) => each.outerHTML)"
 
 
 @contextmanager
@@ -91,6 +114,27 @@ def type_into(box, text):
     box.press_sequentially(text)
 
 
+def tab_through(root):
+    """Tab must reach every control in `root` and then leave it, and Shift+Tab too. Each text box is typed into."""
+    keyboard, controls = root.page.keyboard, root.evaluate_handle(_CONTROLS)
+    for key, start in (("Tab", 0), ("Shift+Tab", -1)):
+        controls.evaluate(_START, start)
+        for _ in range(200):
+            typed = controls.evaluate(_VISIT)
+            if typed is False:
+                break
+            if typed is not None:
+                keyboard.press("End")
+                keyboard.type("12")
+                assert controls.evaluate(_VISIT) == f"{typed}12"
+                keyboard.press("Backspace")
+                keyboard.press("Backspace")
+            keyboard.press(key)
+        else:
+            raise AssertionError(f"{key} does not leave {controls.evaluate('() => document.activeElement.outerHTML')}")
+        assert controls.evaluate(_MISSED) == []
+
+
 @contextmanager
 def lab_server(folder, *files, command=("lab",), cwd=None):
     """Run `lowerlens lab` with private Jupyter folders, and give the address that it would open."""
@@ -117,6 +161,40 @@ def lab_server(folder, *files, command=("lab",), cwd=None):
             if started := [path for path in (folder / "RUNTIME").glob("jpserver-*.json") if path.stat().st_size]:
                 break
         yield f"{json.loads(started[0].read_text())['url']}?token={token}"
+    finally:
+        server.terminate()
+        server.wait(30)
+
+
+@contextmanager
+def marimo_server(folder, *cells):
+    """Run marimo's editor on a notebook of these cells, with private folders, and give its address."""
+    bodies = (f"@app.cell\ndef _():\n{textwrap.indent(cell, '    ')}\n" for cell in cells)
+    (folder / "notebook.py").write_text("\n".join(["import marimo\napp = marimo.App()", *bodies]))
+    (folder / ".marimo.toml").write_text("[runtime]\nauto_instantiate = true\n")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port, token = free.getsockname()[1], secrets.token_hex(8)
+    options = [
+        "--headless",
+        "--skip-update-check",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--token-password",
+        token,
+    ]
+    private = {f"XDG_{name}_HOME": str(folder / name) for name in ("CONFIG", "CACHE", "STATE")}
+    with (folder / "server.log").open("w") as log:
+        command = [sys.executable, "-m", "marimo", "edit", "notebook.py", *options]
+        server = subprocess.Popen(command, cwd=folder, env=os.environ | private, stdout=log, stderr=log)
+    try:
+        for _ in range(600):
+            assert server.poll() is None, (folder / "server.log").read_text()
+            time.sleep(0.1)
+            with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
+                break
+        yield f"http://127.0.0.1:{port}/?access_token={token}"
     finally:
         server.terminate()
         server.wait(30)

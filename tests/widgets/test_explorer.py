@@ -2,8 +2,12 @@
 
 import gc
 import io
+import json
 import pickle
+import shutil
 import weakref
+from html import escape
+from pathlib import PurePath
 from xml.dom import minidom
 
 import pytest
@@ -46,6 +50,113 @@ def test_an_upload_keeps_to_its_own_folder():
     ask(explorer, uploaded="b")
     assert explorer.artifacts[0].name.endswith("/_a.txt")
     assert len(explorer.artifacts[0].instructions) == len(sample("migraphx_if.txt").instructions)
+
+
+def upload(explorer, *files):
+    """Each is a sample's name, or a name and its content."""
+    for number, file in enumerate(files):
+        name, data = (PurePath(file).name, ll.sample(file).read_bytes()) if isinstance(file, str) else file
+        ask(explorer, data, batch="b", number=number, name=name)
+    return ask(explorer, uploaded="b")
+
+
+def labels(explorer):
+    return explorer._files["labels"]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 3, 1, 0), (1, 0, 2, 3)])
+def test_files_that_are_uploaded_one_by_one_are_joined(order):
+    names, explorer = ("tagger.pte", "tagger.etrecord", "tagger.etdp", "tagger.debug.bin"), ll.explore()
+    for at in order:
+        assert upload(explorer, names[at]) == {}
+    trace = explorer.artifacts[explorer._files["chosen"]]
+    wanted = sample("tagger.etdp", program="tagger.pte", etrecord="tagger.etrecord", debug_buffer="tagger.debug.bin")
+    assert_same_frames(explorer.views["layers"].subject, wanted.layers())
+    assert trace.values.equals(wanted.values)
+
+
+def test_an_upload_replaces_its_own_kind_and_a_second_program_starts_afresh():
+    explorer = ll.explore()
+    upload(explorer, "tagger.pte", "tagger.etrecord")
+    upload(explorer, "mobilenet_portable.etdp")
+    assert any("mobilenet_portable.etdp is not joined with tagger.pte" in each for each in banners(explorer))
+    upload(explorer, "tagger.etdp")
+    assert labels(explorer) == ["tagger.pte", "tagger.etrecord", "tagger.etdp"]
+    upload(explorer, "tagger.pte")
+    assert labels(explorer) == ["tagger.pte"]
+    upload(explorer, "migraphx_if.txt")
+    assert labels(explorer) == ["migraphx_if.txt"]
+    # A path has its own folder to look in, and an open program must not take the place of the one there.
+    upload(explorer, "tagger.pte")
+    ask(explorer, paths=[str(ll.sample("tagger.etdp"))])
+    assert [each.program.name for each in explorer.artifacts] == [str(ll.sample("tagger.pte"))]
+
+
+def test_a_checkpoint_names_the_weights_of_the_open_program(tmp_path):
+    program = ll.load(ll.sample("transformer_portable.pte"), alone=True)
+    weight = program.layout().regions.query("category == 'constant'").nlargest(1, "size_bytes").iloc[0]
+    values = ll.sample("transformer_portable.pte").read_bytes()[weight.offset_bytes :][: weight.size_bytes]
+    entry = {"dtype": "F32", "shape": list(map(int, weight.dims)), "data_offsets": [0, len(values)]}
+    header = json.dumps({"named.by.checkpoint.weight": entry}).encode()
+    checkpoint, explorer = ("model.safetensors", len(header).to_bytes(8, "little") + header + values), ll.explore()
+    assert upload(explorer, checkpoint)["error"].startswith("model.safetensors: is a checkpoint")
+    upload(explorer, "transformer_portable.pte")
+    for added in (checkpoint, "transformer_portable.etdp"):
+        upload(explorer, added)
+        assert "named.by.checkpoint" in set(explorer.views["layers"].subject.modules["module"])
+
+
+def test_a_buffer_goes_to_one_trace_and_nothing_else_is_taken_for_one():
+    explorer, trace = ll.explore(), ll.sample("tagger.etdp").read_bytes()
+    buffer = ll.sample("tagger.debug.bin").read_bytes()
+    assert "open its trace first" in upload(explorer, ("b.bin", buffer))["error"]
+    upload(explorer, ("a.etdp", trace), ("b.etdp", trace))
+    assert "any of a.etdp, b.etdp" in upload(explorer, ("c.bin", buffer))["error"]
+    assert "zip archive" in upload(explorer, ("b.bin", b"PK\x03\x04" + bytes(len(buffer))))["error"]
+    assert upload(explorer, ("notes.txt", b"hello"))["error"].startswith("notes.txt: is text")
+    upload(explorer, ("b.bin", buffer))
+    assert ["no_debug_buffer" in set(each.findings["code"]) for each in explorer.artifacts] == [True, False]
+    given = ll.explore(ll.sample("tagger.debug.bin"), ll.sample("tagger.etdp"))
+    assert "no_debug_buffer" not in set(given.artifacts[0].findings["code"])
+
+
+def test_files_of_one_name_are_told_apart(tmp_path):
+    for build in ("old", "new"):
+        (tmp_path / build).mkdir()
+        shutil.copy(ll.sample("cond.pte"), tmp_path / build / "model.pte")
+    old, new = tmp_path / "old/model.pte", tmp_path / "new/model.pte"
+    wanted = ["old/model.pte", "new/model.pte", "migraphx_if.txt", "old/model.pte (2)"]
+    assert labels(ll.explore(old, new, ll.sample("migraphx_if.txt"), old)) == wanted
+
+
+def test_a_files_errors_stand_above_its_tabs_and_in_its_picture(tmp_path):
+    whole = ll.sample("transformer_xnnpack.pte").read_bytes()
+    (path := tmp_path / "cut.pte").write_bytes(whole[: len(whole) // 2])
+    [message] = (program := ll.load(path)).findings.query("code == 'cut_off'")["message"]
+    for holder in (program.show(), ll.explore(path)):
+        assert message in banners(holder)[0]
+        assert escape(message) in displayed(holder)[1]["text/html"]
+    trace = ll.load(ll.sample("transformer_xnnpack.etdp"), program=program)
+    assert sum(message in each for each in banners(trace.show())) == 1
+    assert banners(sample("transformer_xnnpack.pte").show()) == []
+    assert "race" in set((racing := sample("thunky_race.pb")).findings["code"])
+    assert racing.findings["message"][0] in banners(racing.show())[0]
+
+
+def test_a_holder_carries_its_views_and_can_be_observed():
+    shown, sent, observed = ll.load(ll.sample("tagger.pte")).show(), [], []
+    shown._send = lambda message, buffers=None: sent.append(message.get("state", {}))
+    shown.observe(lambda change: observed.append(change["new"]), "selection")
+    shown.set_state({"0:selection": [1]})
+    assert observed == [[1]] == [shown.views["layers"].selection]
+    # The browser is not told its own selection, nor any scene twice.
+    assert not any("0:selection" in state for state in sent)
+    for tab in (1, 0, 1):
+        ask(shown, tab=tab)
+    assert [key for state in sent for key in state if key.endswith("_scene")] == ["1:_scene"]
+    assert shown.views["layout"].comm is None
+    assert observed[-1] == shown.selection == shown.views["layout"].selection != [1]
+    assert {"0:_scene", "1:_scene", "1:selection"} <= set(shown.get_state())
 
 
 def test_a_program_that_does_not_fit_is_named():

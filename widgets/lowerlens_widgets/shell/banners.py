@@ -5,7 +5,8 @@ from typing import NamedTuple
 from lowerlens.base.artifact import Artifact, capabilities_of, named_message
 from lowerlens.base.errors import LowerlensError
 from lowerlens.base.findings import Severity, findings_in, with_place
-from lowerlens.base.units import counted
+from lowerlens.base.private_paths import without_private_paths
+from lowerlens.base.units import counted, printable
 
 _MOST_ERRORS = 3
 
@@ -22,7 +23,7 @@ def error_banners(artifact: Artifact) -> list[Banner]:
     errors = own + [text for text in theirs if not any(each in text or text in each for each in own)]
     if len(errors) > _MOST_ERRORS + 1:
         errors[_MOST_ERRORS:] = [f"The findings list {counted(len(errors) - _MOST_ERRORS, 'more error')}."]
-    return [Banner(text, "error") for text in errors]
+    return [Banner(printable(without_private_paths(text)), "error") for text in errors]
 
 
 def _errors(artifact: Artifact, is_named: bool) -> list[str]:

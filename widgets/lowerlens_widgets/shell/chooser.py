@@ -4,6 +4,7 @@
 """
 
 import atexit
+import itertools
 import os
 import re
 import shutil
@@ -18,14 +19,21 @@ from lowerlens.base.errors import FileError
 from lowerlens.base.units import printable
 
 _MOST_ENTRIES = 2000
+_PREFIX = "lowerlens-"
+_upload_numbers = itertools.count(1)
 
 
 @cache
 def _upload_folder() -> Path:
     """Weights are read on demand, so an upload has to stay for as long as the kernel does."""
-    folder = tempfile.mkdtemp(prefix="lowerlens-")
+    folder = tempfile.mkdtemp(prefix=_PREFIX)
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)
+
+
+def without_upload_folders(message: str) -> str:
+    """The user knows an upload by its name alone."""
+    return re.sub(rf"{re.escape(tempfile.gettempdir())}[/\\]{_PREFIX}\w+[/\\]upload-\d+[/\\]", "", message)
 
 
 def _entry(found: os.DirEntry[str]) -> dict[str, Any]:
@@ -49,9 +57,9 @@ def _listing(typed: str) -> dict[str, Any]:
 
 
 class Chooser:
-    """Calls `chosen` with the paths of the files that the user picks."""
+    """Calls `chosen` with the paths of the files that the user picks, and whether they are uploads."""
 
-    def __init__(self, chosen: Callable[[list[Any]], None]) -> None:
+    def __init__(self, chosen: Callable[[list[Any], bool], None]) -> None:
         self._chosen, table = chosen, samples()
         self.samples = list(zip(table["name"], table["description"], strict=True))
         self._companions = dict(zip(table["name"], table["companions"], strict=True))
@@ -63,13 +71,13 @@ class Chooser:
             case {"folder": typed}:
                 return _listing(typed)
             case {"sample": name}:
-                self._chosen([sample(each) for each in (name, *self._companions[name])])
+                self._chosen([sample(each) for each in (name, *self._companions[name])], False)
             case {"paths": paths}:
-                self._chosen(paths)
+                self._chosen(paths, False)
             case {"batch": batch, "number": number, "name": name}:
                 self._append(self._batches.setdefault(batch, {}), number, name, buffers[0] if buffers else b"")
             case {"uploaded": batch}:
-                self._chosen(list(self._batches.pop(batch).values()))
+                self._chosen(list(self._batches.pop(batch).values()), True)
         return None
 
     @staticmethod
@@ -78,8 +86,9 @@ class Chooser:
             if number not in files:
                 # Each has a folder of its own, so that it keeps its name and replaces no file that is open.
                 plain = re.sub(r"[/\\\0\n]", "_", name).strip(".") or "upload"
-                files[number] = Path(tempfile.mkdtemp(dir=_upload_folder())) / plain
+                (folder := _upload_folder() / f"upload-{next(_upload_numbers)}").mkdir()
+                files[number] = folder / plain
             with files[number].open("ab") as file:
                 file.write(chunk)
         except OSError as error:
-            raise FileError(f"{name}: cannot be stored in {tempfile.gettempdir()}: {error.strerror}.") from error
+            raise FileError(f"{name}: cannot be stored in the kernel's temporary folder: {error.strerror}.") from error

@@ -1,17 +1,18 @@
 """The explorer: a chooser of files, above the tabs of those that are open. `js/explorer.js` is the other end."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import traitlets
 
-from lowerlens.base.artifact import Artifact, joining_findings, label_of, named_message
+from lowerlens.base.artifact import Artifact
 from lowerlens.base.errors import ArgumentTypeError, LowerlensError, UsageError
-from lowerlens.formats.loader import load_together
+from lowerlens.base.units import printable
 from lowerlens_widgets.shell.banners import Banner
 from lowerlens_widgets.shell.catalog import tabs_of
-from lowerlens_widgets.shell.chooser import Chooser
+from lowerlens_widgets.shell.chooser import Chooser, without_upload_folders
 from lowerlens_widgets.shell.holder import Content, Holder
+from lowerlens_widgets.shell.open_files import OpenFiles, open_files
 from lowerlens_widgets.shell.scene import Scene
 from lowerlens_widgets.shell.static_image import display_with_image, replace_image
 from lowerlens_widgets.shell.tabs import Tabs
@@ -28,7 +29,7 @@ class Explorer(Holder):
     _files = traitlets.Dict().tag(sync=True)
 
     def __init__(self, *sources: Any) -> None:
-        self.artifacts: list[Artifact] = []
+        self._opened = OpenFiles()
         self._built: dict[int, Tabs] = {}
         self._position, self._banners = 0, list[Banner]()
         self._chooser = None if sources else Chooser(self._open)
@@ -36,13 +37,17 @@ class Explorer(Holder):
         self._pictured: dict[str, Scene | None] = {}
         super().__init__("shell/js/explorer.js", _samples=self._chooser and self._chooser.samples)
         try:
-            self._open(list(sources))
+            self._open(sources)
         except ArgumentTypeError:
             self.close()
             raise
         except LowerlensError as error:
             self._banners = [Banner(str(error), "error")]
             self._update()
+
+    @property
+    def artifacts(self) -> list[Artifact]:
+        return [each.artifact for each in self._opened.files]
 
     @property
     def views(self) -> Mapping[str, View]:
@@ -78,21 +83,20 @@ class Explorer(Holder):
                 return self._chooser.answer(request, buffers)
         return None
 
-    def _open(self, sources: list[Any]) -> None:
+    def _open(self, sources: Sequence[Any], are_uploads: bool = False) -> None:
         """On an error, what was open stays open."""
-        if not (artifacts := load_together(sources)):
-            return
+        opened = open_files(sources, self._opened, are_uploads)
         self._close_files()
-        self.artifacts = artifacts
-        # A trace repeats what is said of its program, which may be open too.
-        said = {named_message(file, each): each.severity for file in artifacts for each in joining_findings(file)}
-        self._banners = [Banner(*each) for each in said.items() if each[0].partition(": ")[2] not in said]
-        self._show(0)
+        self._opened, self._banners = opened, opened.banners
+        self._show(opened.first)
 
     def _show(self, position: int) -> None:
         self._position = position
         self._update()
-        self._files = {"labels": [self._worded(label_of(each)) for each in self.artifacts], "chosen": position}
+        self._files = {"labels": list(map(printable, self._opened.labels)), "chosen": position}
+
+    def _worded(self, message: str) -> str:
+        return printable(without_upload_folders(message))
 
     def _replace_pictures(self) -> None:
         for mark, scene in self._pictured.items():
@@ -106,6 +110,7 @@ class Explorer(Holder):
 
     def close(self) -> None:
         self._close_files()
+        self._opened, self._pictured = OpenFiles(), {}
         super().close()
 
     def _ipython_display_(self) -> None:

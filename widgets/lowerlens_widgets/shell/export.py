@@ -44,8 +44,7 @@ def save_report(artifacts: Iterable[Artifact], path: PathLike, overwrite: bool) 
 
 
 def _banners(artifact: Artifact) -> list[dict[str, str]]:
-    banners = error_banners(artifact)
-    return [{"text": printable(without_private_paths(text)), "severity": severity} for text, severity in banners]
+    return [banner._asdict() for banner in error_banners(artifact)]
 
 
 def _tabs(artifact: Artifact, scenes: Mapping[str, Callable[[], Scene]]) -> list[dict[str, Any]]:
