@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 import lowerlens as ll
 from common import ROOT, sample, written_trace
-from driving import Notebook, type_into
+from driving import Notebook, tab_through, type_into
 
 PTE = "ll.load(ll.sample('transformer_xnnpack.pte'))"
 BRANCHES = "ll.load(ll.sample('migraphx_if.txt'))"
@@ -323,6 +323,52 @@ def test_a_file_is_picked_deduplicated_saved_and_opened_again(notebook, tmp_path
     path.write_bytes(ll.sample("migraphx_if.txt").read_bytes())
     typed.press("Enter")
     notebook.wait_until("view.artifacts[0].kind == 'migraphx'")
+
+
+def test_the_explorer_works_by_keyboard_alone_and_its_saved_picture_is_of_what_is_open(notebook, tmp_path):
+    box, keyboard = explorer(notebook), notebook.page.keyboard
+    (tmp_path / "builds").mkdir()
+    shutil.copy(ll.sample("transformer_xnnpack.pte"), tmp_path / "builds/model.pte")
+    cells = notebook.page.locator(".jp-Cell").count()
+    type_into(box.get_by_label("Path", exact=True), str(tmp_path))
+    keyboard.press("Tab")
+    keyboard.press("Enter")
+    box.get_by_role("button", name="builds/").press("Enter")
+    expect(box.get_by_role("button", name="model.pte")).to_be_focused()
+    keyboard.press("Shift+Tab")
+    keyboard.press("Shift+Tab")
+    expect(box.get_by_label("Parent folder")).to_be_focused()
+    tab_through(box)
+    box.get_by_role("button", name="model.pte").press("Enter")
+    expect(box.get_by_label("Browse")).to_be_focused(timeout=30_000)
+    picture = notebook.page.locator(".jp-OutputArea img")
+    expect(picture).to_have_attribute("alt", sample("transformer_xnnpack.pte").layout().headline, timeout=30_000)
+    expect(picture).to_be_hidden()
+    assert "image/png" in saved_outputs(notebook)[-1]["data"]
+
+    box.get_by_role("button", name="Deduplicate").press("Enter")
+    expect(box.get_by_label("File to save")).to_be_visible(timeout=30_000)
+    expect(box.locator(".ll-pane:visible > .ll-view")).to_be_focused()
+    keyboard.type("abxx")
+    assert notebook.page.locator(".jp-Cell").count() == cells
+    tab_through(box)
+
+
+def test_a_tab_keeps_its_place_and_its_view_can_be_displayed_by_itself(notebook):
+    page = notebook.page
+    view = notebook.show("ll.load(ll.sample('mobilenet_portable.pte')).show()")
+    view.locator(".ll-table .ll-list").evaluate("(list) => (list.scrollTop = 66)")
+    page.get_by_role("tab", name="Frames").click()
+    expect(page.get_by_label("Frame", exact=True)).to_be_visible(timeout=30_000)
+    page.get_by_role("tab").first.click()
+    assert view.locator(".ll-table .ll-list").evaluate("(list) => list.scrollTop") == 66
+
+    notebook.run("display(view)\ndisplay(view.views['layout'])")
+    tables = page.locator(".ll-view:visible .ll-table")
+    expect(tables).to_have_count(2)
+    for clicked, other, row in ((0, 1, 2), (1, 0, 4)):
+        tables.nth(clicked).locator(f"[aria-rowindex='{row}']").click()
+        expect(tables.nth(other).locator(".ll-chosen")).to_have_attribute("aria-rowindex", str(row))
 
 
 def test_all_tabs_follow_the_mode(notebook):

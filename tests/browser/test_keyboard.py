@@ -1,4 +1,4 @@
-"""Every control of every view is reached by Tab, forward and back, and every text box takes typing."""
+"""Tab reaches every control, forward and back, every text box takes typing, and no button loses the focus."""
 
 from playwright.sync_api import expect
 
@@ -8,6 +8,24 @@ from common import sample
 from driving import tab_through
 from lowerlens_widgets.shell.bundler import VIEWS
 from precisions import example_sensitivity, example_tuning
+
+# Gives false past the last button. Those that leave the page are not pressed.
+FOCUS_BUTTON = """(view, at) => {
+  const isWanted = (each) => each.checkVisibility() && !/SVG|screen|Copy/.test(each.textContent);
+  const button = [...view.querySelectorAll("button:enabled")].filter(isWanted)[at];
+  button?.focus();
+  return button?.textContent ?? false;
+}"""
+HAS_FOCUS = "(view) => view.matches(':focus-within') && document.activeElement.checkVisibility()"
+
+
+def press_every_button(view):
+    handle, keyboard = view.element_handle(), view.page.keyboard
+    for at in range(40):
+        if (name := handle.evaluate(FOCUS_BUTTON, at)) is False:
+            break
+        keyboard.press("Enter")
+        assert handle.evaluate(HAS_FOCUS), name
 
 
 def walk_every_tab(page):
@@ -25,6 +43,7 @@ def walk_every_tab(page):
                 if switch.is_visible():
                     switch.press("Enter")
                     tab_through(holder)
+            press_every_button(holder.locator(".ll-view:visible"))
     return page.evaluate("JSON.parse(files.textContent).flatMap(({ tabs }) => tabs.map(({ module }) => module))")
 
 

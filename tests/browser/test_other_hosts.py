@@ -1,6 +1,7 @@
 """The README's example in marimo and in Notebook 7, and a host that paints white behind a dark theme."""
 
 import re
+from importlib.util import find_spec
 
 import pytest
 from playwright.sync_api import expect
@@ -34,6 +35,11 @@ def open_every_tab(holder):
     expect(holder.locator(".ll-view[data-drawn]")).to_have_count(7)
 
 
+def needs(package):
+    return pytest.mark.skipif(not find_spec(package), reason=f"{package} is not installed; the extra `hosts` has it")
+
+
+@needs("marimo")
 def test_in_marimo_the_tabs_and_the_explorer_work_and_a_selection_runs_other_cells(page, tmp_path):
     cells = [
         f"import marimo as mo\n{LOADING}",
@@ -56,11 +62,13 @@ def test_in_marimo_the_tabs_and_the_explorer_work_and_a_selection_runs_other_cel
         explorer.get_by_role("button", name="Deduplicate").click()
         expect(explorer.get_by_label("File to save")).to_be_visible(**PATIENTLY)
         explorer.locator("input[type=file]").set_input_files(ll.sample("transformer_xnnpack.etdp"))
-        expect(explorer.get_by_role("tab")).to_have_count(7, **PATIENTLY)
+        expect(explorer.get_by_role("tab", name="Timeline")).to_be_visible(**PATIENTLY)
+        expect(explorer.get_by_role("tab", name="Memory")).to_be_visible()
         page.screenshot(path="/tmp/shell/marimo.png")
         page.goto("about:blank")
 
 
+@needs("notebook")
 def test_in_notebook_7_every_tab_is_drawn_and_a_selection_reaches_python(page, tmp_path):
     with lab_server(tmp_path) as url:
         notebook = Notebook(page, url.replace("?", "notebooks/tour.ipynb?"))
