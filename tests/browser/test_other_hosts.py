@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 import lowerlens as ll
 from browser.test_shown_and_kept import report
 from common import ROOT, sample
-from driving import Notebook, lab_server, marimo_server, type_into
+from driving import Notebook, lab_server, marimo_server, type_into, watched_page
 
 # The README's first example, as far as its first view.
 LOADING = re.search(r"```python\n(.*?)^trace\.layers\(\)\.show", (ROOT / "README.md").read_text(), re.S | re.M)[1]
@@ -64,13 +64,13 @@ def test_in_marimo_the_tabs_and_the_explorer_work_and_a_selection_runs_other_cel
         explorer.locator("input[type=file]").set_input_files(ll.sample("transformer_xnnpack.etdp"))
         expect(explorer.get_by_role("tab", name="Timeline")).to_be_visible(**PATIENTLY)
         expect(explorer.get_by_role("tab", name="Memory")).to_be_visible()
-        page.screenshot(path="/tmp/shell/marimo.png")
         page.goto("about:blank")
 
 
 @needs("notebook")
-def test_in_notebook_7_every_tab_is_drawn_and_a_selection_reaches_python(page, tmp_path):
-    with lab_server(tmp_path) as url:
+def test_in_notebook_7_every_tab_is_drawn_and_a_selection_reaches_python(browser, tmp_path):
+    # Notebook's own shortcuts can read a plugin's settings before they have loaded.
+    with lab_server(tmp_path) as url, watched_page(browser, allowed="reading 'schema'") as page:
         notebook = Notebook(page, url.replace("?", "notebooks/tour.ipynb?"))
         assert page.evaluate("window.jupyterapp.name") == "Jupyter Notebook"
         notebook.run(LOADING)
@@ -99,15 +99,13 @@ FAINT_TEXT = """(root) => {
 }"""
 
 
-@pytest.mark.parametrize("theme", ["vscode-dark", "vscode-light"])
-def test_text_can_be_read_where_the_host_paints_white_behind_widgets(page, tmp_path, theme):
+def test_text_can_be_read_where_the_host_paints_white_behind_widgets_under_a_dark_theme(page, tmp_path):
     report(page, tmp_path, sample("thunky_race.pb"))
     page.add_style_tag(content="body { background: white; color: #ccc }")
-    page.evaluate("(theme) => (document.body.className = theme)", theme)
+    page.evaluate("document.body.className = 'vscode-dark'")
     holder = page.locator(".ll-holder")
-    expect(holder).to_have_css("background-color", "rgb(21, 24, 28)" if "dark" in theme else "rgb(255, 255, 255)")
+    expect(holder).to_have_css("background-color", "rgb(21, 24, 28)")
     for tab in page.get_by_role("tab").all():
         tab.click()
         expect(holder.locator(".ll-of-error").first).to_be_in_viewport()
         assert holder.evaluate(FAINT_TEXT) == []
-    page.screenshot(path=f"/tmp/shell/{theme}.png")

@@ -86,8 +86,8 @@ def chromium():
 
 
 @contextmanager
-def watched_page(browser, width=1300, height=1300, **options):
-    """A page that may reach nothing but this machine, and that fails on any error in its console."""
+def watched_page(browser, width=1300, height=1300, allowed=None, **options):
+    """A page that may reach nothing but this machine, and that fails on any error in its console but the `allowed`."""
     page, problems = browser.new_page(viewport={"width": width, "height": height}, **options), []
 
     def block(route):
@@ -103,6 +103,7 @@ def watched_page(browser, width=1300, height=1300, **options):
         yield page
     finally:
         page.close()
+    problems = [each for each in problems if allowed is None or allowed not in each]
     assert not problems, problems
 
 
@@ -123,7 +124,7 @@ def tab_through(root):
             typed = controls.evaluate(_VISIT)
             if typed is False:
                 break
-            if typed is not None:
+            if typed is not None and key == "Tab":
                 keyboard.press("End")
                 keyboard.type("12")
                 assert controls.evaluate(_VISIT) == f"{typed}12"

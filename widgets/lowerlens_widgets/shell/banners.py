@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from lowerlens.base.artifact import Artifact, capabilities_of, named_message
 from lowerlens.base.errors import LowerlensError
-from lowerlens.base.findings import Severity, findings_in, with_place
+from lowerlens.base.findings import Finding, Severity, findings_in, with_place
 from lowerlens.base.private_paths import without_private_paths
 from lowerlens.base.units import counted, printable
 
@@ -32,4 +32,8 @@ def _errors(artifact: Artifact, is_named: bool) -> list[str]:
     except LowerlensError as error:
         return [str(error)]
     errors = findings_in(findings[findings["severity"] == "error"])
-    return [named_message(artifact, each) if is_named else with_place(each) for each in errors]
+    return [named_message(artifact, each) if is_named else _with_place(each) for each in errors]
+
+
+def _with_place(found: Finding) -> str:
+    return found.message if (found.place or "").casefold() in found.message.casefold() else with_place(found)

@@ -7,6 +7,7 @@ import traitlets
 
 from lowerlens.base.artifact import Artifact
 from lowerlens.base.errors import ArgumentTypeError, LowerlensError, UsageError
+from lowerlens.base.model import Model
 from lowerlens.base.units import printable
 from lowerlens_widgets.shell.banners import Banner
 from lowerlens_widgets.shell.catalog import tabs_of
@@ -16,7 +17,7 @@ from lowerlens_widgets.shell.open_files import OpenFiles, open_files
 from lowerlens_widgets.shell.scene import Scene
 from lowerlens_widgets.shell.static_image import display_with_image, replace_image
 from lowerlens_widgets.shell.tabs import Tabs
-from lowerlens_widgets.shell.view import View
+from lowerlens_widgets.shell.view import View, shown_scene
 
 _NOTHING_OPEN = "No file is open in this explorer yet."
 
@@ -98,11 +99,18 @@ class Explorer(Holder):
     def _worded(self, message: str) -> str:
         return printable(without_upload_folders(message))
 
+    @property
+    def _to_picture(self) -> Scene | None:
+        """A table has no figure, so it leaves the picture to another tab of its file that has been open."""
+        views = (each for pane in self._content.panes for each in pane if isinstance(each, View))
+        scenes = filter(None, (self._shown, *map(shown_scene, views)))
+        return next((scene for scene in scenes if isinstance(scene.subject, Model)), self._shown)
+
     def _replace_pictures(self) -> None:
-        for mark, scene in self._pictured.items():
-            if scene is not self._shown:
-                replace_image(mark, self._shown, self._errors)
-                self._pictured[mark] = self._shown
+        scene = self._to_picture
+        for mark in [mark for mark, pictured in self._pictured.items() if pictured is not scene]:
+            replace_image(mark, scene, self._errors)
+            self._pictured[mark] = scene
 
     def _close_files(self) -> None:
         while self._built:
@@ -114,7 +122,7 @@ class Explorer(Holder):
         super().close()
 
     def _ipython_display_(self) -> None:
-        self._pictured[display_with_image(self, self._shown, self._errors)] = self._shown
+        self._pictured[display_with_image(self, self._to_picture, self._errors)] = self._to_picture
 
     def __repr__(self) -> str:
         return "<lowerlens explorer>"

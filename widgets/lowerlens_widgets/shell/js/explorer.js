@@ -25,7 +25,7 @@ export function render({ model, el }, modules) {
 
   function askForPicture() {
     clearTimeout(timer);
-    timer = setTimeout(() => finished.signal.aborted || kernel.tell({ picture: true }), PICTURE_DELAY_MS);
+    timer = setTimeout(() => finished.signal.aborted || model.send({ picture: true }), PICTURE_DELAY_MS);
   }
 
   root.classList.add("ll-explorer");
