@@ -42,6 +42,7 @@ def test_each_compile_has_its_cause():
 def test_only_compiling_again_is_advised_against():
     [(place, message)] = rows(recorded("causes").findings.query("code == 'recompiles'"), "place", "message")
     assert place == "rank"
+    assert repr(recorded("causes")).splitlines()[1].strip().startswith("Compiling takes")
     assert message.startswith("rank (mk.py:52) was compiled again 4 times")
 
 

@@ -47,12 +47,16 @@ class _Event(NamedTuple):
     parent: int
 
 
+def may_have_compiles(space: Space) -> bool:
+    """Told at once, by the names of its events."""
+    return any(space.strings.find(name) >= 0 for name in (_LOWERING, *_COMPILING))
+
+
 def _events(space: Space) -> list[_Event]:
     """The calls of jitted functions and the parts of compiling, in order. A parent is a position among these."""
-    codes = [code for name in (_LOWERING, *_COMPILING) if (code := space.strings.find(name)) >= 0]
-    if not codes:
+    if not may_have_compiles(space):
         return []
-    codes += [code for code, name in enumerate(space.texts) if CALL.fullmatch(name)]
+    codes = [at for at, name in enumerate(space.texts) if name in (_LOWERING, *_COMPILING) or CALL.fullmatch(name)]
     rows = np.flatnonzero(np.isin(space.name, codes))
     rows = rows[np.lexsort((-space.duration_ns[rows], space.start_ns[rows]))]
     start, end = space.start_ns[rows], space.start_ns[rows] + space.duration_ns[rows]

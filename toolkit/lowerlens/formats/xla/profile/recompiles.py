@@ -96,6 +96,15 @@ class Compiles:
             by_host[each.host] += each.duration_ns
         return min(max(by_host.values(), default=0), self.recorded_ns)
 
+    @property
+    def all_ns(self) -> int:
+        return self.total_ns(range(len(self.every)))
+
+    @property
+    def is_much(self) -> bool:
+        """Whether it is the first thing to say of the profile."""
+        return self.all_ns > self.recorded_ns / 10
+
     @cached_property
     def recompiled(self) -> dict[str, list[int]]:
         """By function, the costliest first, the rows of its recompiles on the host where they took longest."""
@@ -119,8 +128,7 @@ class Compiles:
     def sentence(self) -> str | None:
         if not self.every:
             return None
-        total = self.total_ns(range(len(self.every)))
-        lead = f"Compiling takes {format_ns(total)} of the {format_ns(self.recorded_ns)} recorded"
+        lead = f"Compiling takes {format_ns(self.all_ns)} of the {format_ns(self.recorded_ns)} recorded"
         if not (function := next(iter(self.recompiled), None)):
             return lead
         return (

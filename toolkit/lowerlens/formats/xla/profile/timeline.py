@@ -17,14 +17,13 @@ from lowerlens.formats.xla.profile.recompiles import Compiles
 from lowerlens.formats.xla.profile.runs import Runs
 from lowerlens.formats.xla.profile.tables import coded
 from lowerlens.formats.xla.profile.xspace import Space
+from lowerlens.models.profile.model import COMPILING
 from lowerlens.models.timeline.model import COUNTERS, RUNS, Timeline, comparable_runs
 from lowerlens.models.timeline.span_table import SPANS
 from lowerlens.wire.buffer import Ints
 
 UNPLACED = "Some of the devices' work could not be placed"
 _OUTSIDE = "(outside the runs)"
-# From this share of a recording on, compiling comes first in its headline.
-_LEADING_SHARE = 0.1
 
 
 def _device_tracks(space: Space, done: OpExecutions) -> tuple[Ints, list[str]]:
@@ -88,7 +87,7 @@ def _spans(space: Space, done: OpExecutions, runs: Runs) -> dict[str, Any]:
 
 
 def _compile_spans(space: Space, compiles: Compiles, runs: pd.DataFrame) -> pd.DataFrame:
-    """On a track of their own. Their time is in the spans of the thread that compiled, so they have none to add."""
+    """On a track of their own, as ops, which the view shows without being asked."""
     times, rows = compiles.times, compiles.rows
     start, end, begins = times["start_ns"].to_numpy(), times["end_ns"].to_numpy(), runs["start_ns"].to_numpy()
     run = holding(begins, begins + runs["duration_ns"].to_numpy(), start, end)
@@ -101,7 +100,8 @@ def _compile_spans(space: Space, compiles: Compiles, runs: pd.DataFrame) -> pd.D
         "start_ns": start,
         "duration_ns": end - start,
         "depth": nested(times["host"].to_numpy(), start, end)[0],
-        "self_ns": 0,
+        "self_ns": [each.duration_ns for each in rows],
+        "op": COMPILING,
         "source": [each.source for each in rows],
         "detail": [each.reason for each in rows],
     }
@@ -170,8 +170,7 @@ def profile_timeline(
     frames = pd.DataFrame(spans, copy=False), rows, counters
     headline = _runs_sentence(comparable_runs(Timeline(name, *frames)), activity, is_whole)
     if compiling := compiles.sentence():
-        is_large = compiles.total_ns(range(len(compiles.every))) >= _LEADING_SHARE * compiles.recorded_ns
-        headline = f"{compiling}. {headline}" if is_large else f"{headline}. {compiling}"
+        headline = f"{compiling}. {headline}" if compiles.is_much else f"{headline}. {compiling}"
     return Timeline(name, *frames, headline)
 
 

@@ -19,6 +19,7 @@ from lowerlens.formats.xla.hlo.program import Hlo, hlo_advice
 from lowerlens.formats.xla.hlo.tables import ParameterRow
 from lowerlens.formats.xla.parts import by_program, settings_in
 from lowerlens.formats.xla.profile import tables
+from lowerlens.formats.xla.profile.compiles import may_have_compiles
 from lowerlens.formats.xla.profile.executions import OpExecutions
 from lowerlens.formats.xla.profile.gaps import gap_findings
 from lowerlens.formats.xla.profile.programs import ProfiledProgram, program_findings
@@ -189,8 +190,7 @@ class Trace(Artifact):
             if len(gaps := self.activity["idle_before_ns"].dropna()):
                 facts["between runs"] = f"a device is idle for {format_ns(float(gaps.median()))} (median)"
         if compiles := self._compiles.every:
-            total = self._compiles.total_ns(range(len(compiles)))
-            facts["compiling"] = f"{format_ns(total)} in {counted(len(compiles), 'compile')}"
+            facts["compiling"] = f"{format_ns(self._compiles.all_ns)} in {counted(len(compiles), 'compile')}"
         return facts
 
     @cached_property
@@ -270,6 +270,8 @@ class Trace(Artifact):
         planned = [part for part, each in known.items() if "memory" in capabilities_of(each).models]
         models: dict[View, Callable[..., Model]] = {"layers": self._layers} if running else {}
         models["timeline"] = lambda: self._timeline
+        if may_have_compiles(self._space) and self._compiles.is_much:
+            models = {"timeline": models.pop("timeline"), **models}
         models |= {"schedule": self._schedule} if known else {}
         models |= {"memory": self._memory} if planned else {}
         views: tuple[View, ...] = ("layers", "schedule", "memory")
