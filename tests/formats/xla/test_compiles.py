@@ -8,6 +8,7 @@ import pytest
 import lowerlens as ll
 from common import rows
 from composed_profiles import Reference, event, profile
+from lowerlens.formats.xla.profile import programs
 
 DATA = Path(__file__).parents[2] / "data/xla/compiles"
 LOWER, COMPILE = "lower_sharding_computation", "backend_compile_and_load"
@@ -132,3 +133,10 @@ def test_a_diff_shows_a_static_value_and_nothing_for_a_weak_type():
 def test_a_diff_of_text_shows_what_else_a_static_argument_can_become(line, old, new, headline):
     sides = (f"HloModule m\nENTRY main {{\np = f32[4,4] parameter(0)\n{line.format(each)}\n}}" for each in (old, new))
     assert ll.diff(*sides).headline == headline
+
+
+def test_each_module_is_read_once_to_match_all_programs_from_the_cache(monkeypatch):
+    parsed, parse = [], programs.parse_proto
+    monkeypatch.setattr(programs, "parse_proto", lambda data: parsed.append(data) or parse(data))
+    trace = ll.load(DATA / "cache_hits.xplane.pb.gz")
+    assert len(parsed) == len(set(parsed)) == (trace.programs["launches"] > 0).sum() == 3
