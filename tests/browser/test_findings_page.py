@@ -146,3 +146,18 @@ def test_a_left_heavy_delegate_call_has_its_own_name(report):
     expect(tooltip.locator(".ll-title")).to_have_text("XnnpackBackend")
     whole, own = (format_ns(events[name].sum() / events["run"].nunique()) for name in ("duration_ns", "self_ns"))
     expect(tooltip).to_contain_text(re.compile(f"per run{whole}, .*unexplained{own}, "))
+
+
+def test_finding_the_modules_of_a_long_schedule_keeps_the_place(page, tmp_path, monkeypatch):
+    monkeypatch.setattr("lowerlens_widgets.graph.data._MANY_STEPS", 10)
+    page.goto(sample("jax_sharded_training-cache").schedule().to_html(tmp_path / "view.html").as_uri())
+    title, rows = page.locator(".ll-details .ll-title"), page.get_by_role("button", name="Rows")
+    page.locator(".ll-headline").click()
+    page.keyboard.type("/all-reduce\n")
+    expect(title).to_contain_text("all-reduce")
+    chosen = title.inner_text()
+    page.get_by_label("Find modules and fusions").check()
+    expect(page.locator(".ll-details")).to_contain_text("module")
+    expect(title).to_have_text(chosen)
+    expect(rows).to_have_attribute("aria-pressed", "true")
+    expect(page.get_by_label("Search")).to_have_value("all-reduce")

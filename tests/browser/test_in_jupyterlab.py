@@ -99,6 +99,22 @@ def test_a_module_is_selected_from_both_sides_and_keeps_the_keys(notebook):
     expect(view.locator(".ll-tree .ll-chosen")).to_contain_text("layer.20")
 
 
+def test_a_finding_reaches_python_and_every_tab_in_its_phase(notebook):
+    notebook.show("ll.load(ll.sample('llama.etdp.gz'), program=ll.sample('llama.pte')).show()")
+    page, view = notebook.page, notebook.page.locator(".ll-view:visible")
+    title = view.locator(".ll-details .ll-title")
+    view.get_by_label("Show", exact=True).select_option("prefill")
+    view.get_by_role("button", name="too coarse for 85 of").click()
+    page.get_by_role("tab", name="Schedule").click()
+    expect(view.locator(".ll-name")).to_contain_text("with the times of prefill", timeout=30_000)
+    expect(title).to_contain_text("85 steps")
+    assert notebook.value("view.selected.duration_ns.tolist() == [0] * 85") == "True"
+    page.get_by_role("tab", name="Findings").click()
+    view.get_by_role("button", name="events inside delegates").click()
+    page.get_by_role("tab", name="Layers").click()
+    expect(title).to_have_text("126 operations", timeout=30_000)
+
+
 def test_a_control_reruns_the_rewrite(notebook):
     view = notebook.show(f"{PASSES}.show()")
     view.get_by_label("offload_copy").check()
