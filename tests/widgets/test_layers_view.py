@@ -31,12 +31,12 @@ def test_the_roofline_gives_the_reason_that_holds(ops, reason):
 
 def test_a_stage_has_the_totals_and_medians_of_its_own_operations():
     forward = [each | {"stage": "forward"} for each in transformer_ops(4)]
-    backward = [op(f"model.layers.{at}.attn", 1000.0 * (at + 1), stage="backward") for at in range(4)]
+    backward = [op(f"model.layers.{at}.attn", 1000.0 * (at + 1), stage="backward") for at in range(3)]
     layers = layers_of([*backward, *forward, op("head", 7.0)])
     _, stage, other = stages = stages_of(layers)
     assert [each.name for each in stages] == ["forward", "backward", "other"]
     timed = stage.nodes[stage.nodes["time_ns"].notna() & (stage.nodes["path"] == "model.layers.*.attn")]
-    assert timed[["kind", "time_ns", "each_time_ns"]].to_numpy().tolist() == [["module", 1e4, 2500], ["own", 1e4, 2500]]
+    assert timed[["kind", "time_ns", "each_time_ns"]].to_numpy().tolist() == [["module", 6e3, 1500], ["own", 6e3, 1500]]
     assert headline_of(layers, "time_ns", other) == "100% of the 7 ns that its ops take is in head"
     assert stages_of(layers_of(forward)) == []
 

@@ -10,11 +10,10 @@ import pandas as pd
 
 from lowerlens.base.arrays import Ints
 from lowerlens.base.errors import UsageError
-from lowerlens.models.layers.equal_layers import LEFT_OVER
 from lowerlens.models.timeline.model import Timeline, comparable_groups, middle_run, span_table
 from lowerlens_widgets.shell.palette import by_rank
 from lowerlens_widgets.shell.scene import Scene, colouring_data
-from lowerlens_widgets.timeline.flames import lanes_of, left_heavy
+from lowerlens_widgets.timeline.flames import call_names, lanes_of, left_heavy
 from lowerlens_widgets.timeline.windows import Tiles
 
 _DESCRIBED = ("name", "label", "op", "backend", "module", "instruction", "detail", "source")
@@ -56,11 +55,6 @@ def _bars(runs: pd.DataFrame) -> Ints:
     """Every run, or the slowest of those that would share a bar."""
     slowest = runs["duration_ns"].groupby(np.arange(len(runs)) * _MOST_BARS // max(len(runs), 1)).idxmax()
     return slowest.to_numpy(np.int64)
-
-
-def _call_names(ops: "pd.Series[Any]") -> "pd.Series[Any]":
-    """An op's name is that of its self time. For a delegate's call, that is only what its nodes leave unexplained."""
-    return ops.astype("str").str.removesuffix(f" {LEFT_OVER}")
 
 
 def _whole(tiles: Tiles) -> dict[str, Any]:
@@ -109,6 +103,7 @@ def timeline_scene(timeline: Timeline) -> Scene:
     sites, runs = table.sites, _drawn_runs(timeline, groups)
     # The root's path is empty, which a legend or a tooltip could not show.
     sites = sites.assign(module=sites["module"].cat.rename_categories({"": "(model)"}))
+    calls = call_names(sites["op"])
     lane, tracks = lanes_of(sites)
     node, heavy = left_heavy(sites, [len(own) for own in groups])
     series, series_names = pd.factorize(timeline.counters["name"].fillna(""))
@@ -120,7 +115,7 @@ def timeline_scene(timeline: Timeline) -> Scene:
         "count": len(table),
         "end": end,
         "sites": {name: sites[name] for name in (*_DESCRIBED, "parent", "count")}
-        | {"call": _call_names(sites["op"]), "lane": lane, "node": node, "phase": sites["group"]},
+        | {"call": calls, "lane": lane, "node": node, "phase": sites["group"]},
         "heavy": {name: heavy[f"{name}_ns"] for name in ("start", "duration", "self")}
         | {"calls": heavy["calls"], "site": heavy["site"], "phase": heavy["group"]},
         "phases": [_phase_data(tiles, at, own) for at, own in enumerate(groups)],
@@ -132,7 +127,7 @@ def timeline_scene(timeline: Timeline) -> Scene:
         "bars": tiles.run_data(_bars(runs)),
         "series": {"name": pd.Series(series_names), "peak": timeline.counters["size_bytes"].groupby(series).max()},
         "colourings": [
-            colouring_data(by_rank(name, pd.Series(sites[name]), weights))
+            colouring_data(by_rank(name, calls if name == "op" else sites[name], weights))
             for name in ("op", "backend", "module")
             if name == "op" or sites[name].notna().any()
         ],

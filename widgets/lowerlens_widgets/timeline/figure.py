@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from lowerlens.models.timeline.model import Timeline, comparable_runs, span_table, typical_run
 from lowerlens_widgets.shell import figures
 from lowerlens_widgets.shell.palette import by_rank
-from lowerlens_widgets.timeline.flames import lanes_of
+from lowerlens_widgets.timeline.flames import call_names, lanes_of
 
 
 def plot_timeline(timeline: Timeline) -> Figure:
@@ -36,7 +36,7 @@ def plot_timeline(timeline: Timeline) -> Figure:
     names = [figures.plain(track, 24) if track not in tracks[:at] else "" for at, track in enumerate(tracks)]
     flame.set_yticks(np.arange(len(tracks)) + 0.5, names)
     figures.time_axis(flame.xaxis)
-    colouring = by_rank("op", spans["op"], spans["self_ns"])
+    colouring = by_rank("op", call_names(spans["op"]), spans["self_ns"])
     figures.draw_boxes(flame, (start, lane, spans["duration_ns"], 0.95), colouring.fill, spans["label"])
     figures.caption(flame, f"Run {typical}{phase}")
     figures.add_legend(figure, colouring.legend)

@@ -2,11 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lowerlens.base.arrays import Ints, Numbers, batches, distinct_rows
+from lowerlens.models.layers.equal_layers import LEFT_OVER
+
+
+def call_names(ops: "pd.Series[Any]") -> "pd.Series[Any]":
+    """An op's name is that of its self time. For a delegate's call, that is only what its nodes leave unexplained."""
+    return ops.astype("str").str.removesuffix(f" {LEFT_OVER}")
 
 
 def lanes_of(spans: pd.DataFrame) -> tuple[Ints, list[str]]:

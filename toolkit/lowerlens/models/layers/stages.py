@@ -33,8 +33,11 @@ def stages(tree: ModuleTree, nodes: pd.DataFrame, operations: pd.DataFrame, weig
 def _stage(name: str, tree: ModuleTree, nodes: pd.DataFrame, operations: pd.DataFrame, none: pd.DataFrame) -> Stage:
     held, no_weights = (rollup_into_nodes(tree, nodes["holds"], table) for table in (operations, none))
     sums = totals(operations, held, none, no_weights)[_TOTALS]
-    modules = totals(operations, tree.rollup(operations["module"]), none, tree.rollup(none["module"]))[_AMOUNTS]
+    modules = totals(operations, tree.rollup(operations["module"]), none, tree.rollup(none["module"]))
+    # A layer that does nothing in this stage counts as zero in its fold's median.
+    modules = modules[_AMOUNTS].mask(modules["operations"] == 0, 0, axis="index")
     own = operations[_AMOUNTS].groupby(tree.rows(operations["module"])).sum(min_count=1)
+    own = own.reindex(modules.index, fill_value=0)
     members = nodes["members"].explode().dropna().astype("int64")
     of_whole, of_own = (table.reindex(members).set_axis(members.index) for table in (modules, own))
     is_own = (nodes["kind"] == "own")[members.index].to_numpy()

@@ -55,7 +55,7 @@ function columnsOf({ modules, operations, weights }, list, key) {
   };
   return [
     ...[text("Operation", operations.op, "minmax(220px, 1.3fr)", { fill }), owner, count, amount, rate],
-    text("Stage", operations.stage, "76px"),
+    text("Stage", operations.stage, "88px"),
     text("Shapes", operations.detail, "minmax(170px, 1.4fr)"),
     text("Backend", operations.backend, "120px"),
     text("Source", operations.source, "minmax(140px, 1fr)", { isPath: true }),
