@@ -15,6 +15,7 @@ TRACES = {
     "bert": lambda: sample("bert.1.etdp.gz", program="bert.pte", etrecord="bert.etrecord"),
     "llama": lambda: sample("llama.etdp.gz", program="llama.pte"),
     "bare": lambda: ll.load(ROOT / "tests/data/executorch/permutes_cancel.pte"),
+    "race": lambda: sample("thunky_race.pb"),
     "jax": lambda: sample("jax_training.xplane.pb.gz"),
 }
 
@@ -89,6 +90,12 @@ def test_a_row_of_findings_leads_to_operations_that_have_no_module(report):
     expect(bare.title).to_contain_text("2 steps")
 
 
+def test_an_error_above_the_tabs_selects_its_steps(report):
+    race = report("race", "Schedule")
+    race.section.get_by_role("button", name="nothing orders them").click()
+    expect(race.title).to_contain_text("2 steps")
+
+
 def test_a_row_of_operations_selects_them_and_keeps_the_table(report):
     bert = report("bert", "Layers")
     bert.view.get_by_role("button", name="45 kernels").click()
@@ -106,7 +113,7 @@ def test_a_row_of_operations_selects_them_and_keeps_the_table(report):
 def test_the_stage_switch_finds_the_slowest_module_of_the_backward_pass(report):
     operations = TRACES["jax"]().layers().operations.query("stage == 'backward'")
     jax = report("jax", "Layers")
-    jax.view.get_by_role("button", name="Backward").click()
+    jax.view.get_by_role("button", name="Backward", exact=True).click()
     headline = jax.view.locator(".ll-headline")
     expect(headline).to_contain_text(re.compile(f"^Backward pass: .* {format_ns(operations['time_ns'].sum())} "))
     expect(jax.caption).to_contain_text(f"{len(operations)} backward operations")
@@ -153,11 +160,11 @@ def test_finding_the_modules_of_a_long_schedule_keeps_the_place(page, tmp_path, 
     page.goto(sample("jax_sharded_training-cache").schedule().to_html(tmp_path / "view.html").as_uri())
     title, rows = page.locator(".ll-details .ll-title"), page.get_by_role("button", name="Rows")
     page.locator(".ll-headline").click()
-    page.keyboard.type("/all-reduce\n")
-    expect(title).to_contain_text("all-reduce")
-    chosen = title.inner_text()
+    page.keyboard.type("/all-gather.6.1\n")
+    expect(title).to_contain_text("all-gather.6.1")
+    chosen, headline = title.inner_text(), page.locator(".ll-headline").element_handle()
     page.get_by_label("Find modules and fusions").check()
-    expect(page.locator(".ll-details")).to_contain_text("module")
+    headline.wait_for_element_state("hidden")
     expect(title).to_have_text(chosen)
     expect(rows).to_have_attribute("aria-pressed", "true")
-    expect(page.get_by_label("Search")).to_have_value("all-reduce")
+    expect(page.get_by_label("Search")).to_have_value("all-gather.6.1")

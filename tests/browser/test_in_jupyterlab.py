@@ -113,6 +113,9 @@ def test_a_finding_reaches_python_and_every_tab_in_its_phase(notebook):
     view.get_by_role("button", name="events inside delegates").click()
     page.get_by_role("tab", name="Layers").click()
     expect(title).to_have_text("126 operations", timeout=30_000)
+    notebook.show("ll.load(ll.sample('thunky_race.pb')).show()")
+    page.get_by_role("button", name="nothing orders them").click()
+    notebook.wait_until("view.views['findings'].selection == [0] and view.views['schedule'].selection == [0, 2]")
 
 
 def test_a_control_reruns_the_rewrite(notebook):

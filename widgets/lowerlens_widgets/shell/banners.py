@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from lowerlens.base.artifact import Artifact, capabilities_of, named_message
+from lowerlens.base.artifact import Artifact, capabilities_of, findings_of, named_message
 from lowerlens.base.errors import LowerlensError
-from lowerlens.base.findings import Finding, Severity, findings_in, with_place
+from lowerlens.base.findings import Finding, Severity, with_place
 from lowerlens.base.private_paths import without_private_paths
 from lowerlens.base.units import counted, printable
 
@@ -14,25 +14,29 @@ _MOST_ERRORS = 3
 class Banner(NamedTuple):
     text: str
     severity: Severity
+    # Its row of the file's findings, if it is about operations, which a click then selects.
+    finding: int | None = None
 
 
 def error_banners(artifact: Artifact) -> list[Banner]:
     """Its error findings, since each puts every view in doubt. A trace's views also rest on its program."""
     program = capabilities_of(artifact).program
-    own, theirs = _errors(artifact, is_named=False), _errors(program, is_named=True) if program else []
-    errors = own + [text for text in theirs if not any(each in text or text in each for each in own)]
+    own, theirs = _errors(artifact, is_own=True), _errors(program, is_own=False) if program else []
+    errors = own + [each for each in theirs if not any(text in each.text or each.text in text for text, _, _ in own)]
     if len(errors) > _MOST_ERRORS + 1:
-        errors[_MOST_ERRORS:] = [f"The findings list {counted(len(errors) - _MOST_ERRORS, 'more error')}."]
-    return [Banner(printable(without_private_paths(text)), "error") for text in errors]
+        more = counted(len(errors) - _MOST_ERRORS, "more error")
+        errors[_MOST_ERRORS:] = [Banner(f"The findings list {more}.", "error")]
+    return [each._replace(text=printable(without_private_paths(each.text))) for each in errors]
 
 
-def _errors(artifact: Artifact, is_named: bool) -> list[str]:
+def _errors(artifact: Artifact, is_own: bool) -> list[Banner]:
     try:
-        findings = artifact.findings
+        errors = [(row, each) for row, each in enumerate(findings_of(artifact)) if each.severity == "error"]
     except LowerlensError as error:
-        return [str(error)]
-    errors = findings_in(findings[findings["severity"] == "error"])
-    return [named_message(artifact, each) if is_named else _with_place(each) for each in errors]
+        return [Banner(str(error), "error")]
+    if not is_own:
+        return [Banner(named_message(artifact, each), "error") for _, each in errors]
+    return [Banner(_with_place(each), "error", row if each.about else None) for row, each in errors]
 
 
 def _with_place(found: Finding) -> str:

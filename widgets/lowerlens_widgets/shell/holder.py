@@ -5,7 +5,7 @@ messages itself. Each view gets a number, and the selection of view 3 is `3:sele
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -36,6 +36,8 @@ class Content(NamedTuple):
     current: View | str = "Nothing is open."
     # Views that are out of sight, and keep their zoom and place for when they return.
     kept: Sequence[View] = ()
+    # Takes the `finding` of a banner that was clicked.
+    select_finding: Callable[[int], None] | None = None
 
 
 @dataclass
@@ -113,7 +115,7 @@ class Holder(Answering):
             "titles": list(content.titles),
             "panes": [list(map(part, pane)) for pane in content.panes],
             "open": content.open,
-            "banners": [{"text": self._worded(text), "severity": severity} for text, severity in content.banners],
+            "banners": [each._replace(text=self._worded(each.text))._asdict() for each in content.banners],
             "views": sorted({numbers[view] for view in views}),
         }
         for view in numbers.keys() - views:
@@ -168,6 +170,9 @@ class Holder(Answering):
         return carried.view if carried else None, name
 
     def _answer(self, request: dict[str, Any], buffers: list[Any]) -> dict[str, Any] | None:
+        if "finding" in request and self._content.select_finding:
+            self._content.select_finding(request["finding"])
+            return None
         if "toView" not in request:
             return self._answer_own(request, buffers)
         carried = self._carried.get(request["toView"])
@@ -184,4 +189,4 @@ class Holder(Answering):
 
     @property
     def _errors(self) -> list[str]:
-        return [self._worded(text) for text, severity in self._content.banners if severity == "error"]
+        return [self._worded(each.text) for each in self._content.banners if each.severity == "error"]

@@ -61,7 +61,13 @@ class Tabs:
         names = list(self.views)
         panes = [[self._opened[name]] if name in self._opened else [] for name in names]
         titles = [name.capitalize() for name in names]
-        return Content(titles, panes, self.position, self._banners, self._opened[names[self.position]])
+        content = Content(titles, panes, self.position, self._banners, self._opened[names[self.position]])
+        if "findings" in self.views:
+            return content._replace(select_finding=self._select_finding)
+        return content._replace(banners=[each._replace(finding=None) for each in self._banners])
+
+    def _select_finding(self, row: int) -> None:
+        self.views["findings"].selection = [row]
 
     def close(self) -> None:
         self.views._close()  # noqa: SLF001

@@ -70,7 +70,11 @@ export function createHolder(model, modules, signal) {
       if (!views.includes(number)) end();
     }
     for (const { view, module } of parts) if (module && !drawn.has(view)) draw(view, module);
-    fill(banners, said.map(banner));
+    const select = (finding) => kernel.tell({ finding });
+    fill(
+      banners,
+      said.map((each) => banner(each, select)),
+    );
     strip.show(titles, chosen);
     const reasons = parts.filter(({ problem }) => problem);
     fill(

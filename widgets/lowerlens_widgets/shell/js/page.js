@@ -54,7 +54,13 @@ export function showPage(parent, files, modules) {
     };
     const strip = createTabStrip(open);
     linkModels(models);
-    const section = element("section.ll-holder", {}, banners.map(banner), strip.box, panes);
+    const select = (row) => {
+      const findings = models[titles.indexOf("Findings")];
+      findings.set("selection", [row]);
+      findings.save_changes();
+    };
+    const errors = banners.map((each) => banner(each, select));
+    const section = element("section.ll-holder", {}, errors, strip.box, panes);
     parent.append(section);
     followTheme(section);
     open(0);

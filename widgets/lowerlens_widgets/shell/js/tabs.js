@@ -26,5 +26,9 @@ export function createTabStrip(choose) {
   return { box, show };
 }
 
-export const banner = ({ text, severity }) =>
-  element(`div.ll-banner.ll-of-${severity}`, {}, severity === "error" && element("b", {}, "Error: "), text);
+/** One that is about operations has the row of its `finding`, which a click gives to `select`. */
+export function banner({ text, severity, finding = null }, select = null) {
+  const leads = finding !== null && { title: "Select its operations", onclick: () => select(finding) };
+  const lead = severity === "error" && element("b", {}, "Error: ");
+  return element(`${leads ? "button" : "div"}.ll-banner.ll-of-${severity}`, leads || {}, lead, text);
+}
