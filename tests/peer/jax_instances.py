@@ -100,6 +100,17 @@ def by_use():
         return params, params.sum()
 
     yield "decoding", described(ll.load(jax.jit(decode).lower(tree, jnp.ones((9, 5, 3)), X, 2)))
+
+    def distil(teacher, student, x):
+        return jax.grad(lambda student: ((forward(student, x) - forward(teacher, x)) ** 2).sum())(student)
+
+    yield "distilling", described(ll.load(jax.jit(distil).lower(tree, tree, X)))
+
+    def recur(tree, state, x):
+        state = 0.9 * state + x @ tree["trunk"][0]["w"]
+        return state @ tree["top"]["w"], state
+
+    yield "recurrent", described(ll.load(jax.jit(recur).lower(tree, jnp.ones((5, 16)), X)))
     yield "symmetric", described(ll.load(jax.jit(lambda a, b: a @ b).lower(X, X.T)))
 
 

@@ -25,7 +25,7 @@ def by_argument(case):
     return {(name.partition("[")[0].partition(".")[0], role) for name, role in case["roles"].items()}
 
 
-@pytest.mark.parametrize("name", ["nnx", "nnx_text", "nnx_profile", "nnx_joined"])
+@pytest.mark.parametrize("name", ["nnx", "nnx_text", "nnx_call", "nnx_profile", "nnx_joined"])
 def test_a_model_names_what_nnx_passes_by_position_in_one_tree_with_its_scopes(cases, name):
     case = cases[name]
     assert case["flops"] == dict(zip(["hidden/0", "hidden/1", "last/readout"], TRAINING, strict=True))
@@ -57,6 +57,12 @@ def test_a_gradient_is_in_its_weights_module_whatever_becomes_of_it(cases, name)
 def test_a_cache_is_what_results_are_written_into(cases):
     roles = {("cache", "weights"), ("params", "cache"), ("weights", "inputs"), ("at", "inputs")}
     assert by_argument(cases["decoding"]) == roles
+    assert by_argument(cases["recurrent"]) == {("tree", "weights"), ("state", "cache"), ("x", "inputs")}
+
+
+def test_two_models_with_the_same_keys_stay_apart_and_only_one_has_gradients(cases):
+    names = [f"{model}/{name}" for model in ("teacher", "student") for name in ("trunk/0", "trunk/1", "top")]
+    assert cases["distilling"]["flops"] == dict(zip(names, FORWARD + TRAINING, strict=True))
 
 
 def test_neither_factor_of_a_lone_product_is_said_to_be_the_weight(cases):

@@ -55,7 +55,7 @@ def read_arguments(flow: Flow, owners: HloOwners) -> dict[int | None, Argument]:
         )
         if (keys := roles.weights.get(number)) is None:
             continue
-        path = SEPARATOR.join(naming.instances.paths[number]) or None
+        path = SEPARATOR.join(keys[:-1]) or None
         if naming.by_weights:
             module: str | None = naming.instance(keys[:-1])
         else:

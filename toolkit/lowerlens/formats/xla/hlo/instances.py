@@ -13,13 +13,20 @@ from lowerlens.formats.xla.hlo.flow import FlowNode
 from lowerlens.formats.xla.hlo.index import Indexed
 from lowerlens.formats.xla.hlo.roles import OPTIMIZER, Roles
 from lowerlens.formats.xla.hlo.scopes import BACKWARD, FORWARD, RECOMPUTE, SEPARATOR, Stacks, own_scopes
-from lowerlens.formats.xla.hlo.uses import LOOKUPS, MOST_SOURCES, Uses, dims_of, factors_of, is_move, is_scalar
+from lowerlens.formats.xla.hlo.uses import (
+    LOOKUPS,
+    MOST_MOVES,
+    MOST_SOURCES,
+    Uses,
+    dims_of,
+    factors_of,
+    is_move,
+    is_scalar,
+)
 from lowerlens.models.layers.tree import ModulePath, common_path
 
 # Equal constants are merged, whichever modules they came from.
 SHAREABLE = ("parameter", "constant", "broadcast", "iota")
-# Between a weight and its product lie a few changes of type and layout.
-_MOST_MOVES = 8
 
 
 class Place(NamedTuple):
@@ -79,7 +86,7 @@ class Instances:
                 continue
             found[node] = known | weights
             producers, opcode = node.producers, node.instruction.opcode
-            if node in uses.products and (stage or node not in stages):
+            if node in uses.products and not uses.is_optimizers(node):
                 producers = producers[2:3]
             elif opcode in LOOKUPS or (opcode == "scatter" and not weights.isdisjoint(self._multiplied)):
                 producers = producers[:1]
@@ -108,11 +115,11 @@ class Instances:
 
     def of_products(self) -> dict[FlowNode, Place]:
         """Of those that read a weight, or make its gradient."""
-        stages, products = self._uses.stages, self._uses.products
+        uses = self._uses
         found = {
             node: Place(self._path(weights), "gradient")
-            for node in products
-            if (weights := self._gradients.get(node)) and stages.get(node, BACKWARD) == BACKWARD
+            for node in uses.products
+            if (weights := self._gradients.get(node)) and not uses.is_optimizers(node)
         }
         return found | {node: Place(self._path(weights), "weight") for node, weights in self._factors.items()}
 
@@ -145,7 +152,7 @@ class Instances:
             after = self._uses.following(product, lambda node, _: node is product or is_move(node))
             return any(each.instruction.opcode == "slice" for each in after)
         before = [each for each in factors_of(product) if each in self._views]
-        for _ in range(_MOST_MOVES):
+        for _ in range(MOST_MOVES):
             before = [one for each in before for one in (each.producers[-1:] if is_move(each) else [each])]
         return any(each.instruction.opcode == "concatenate" for each in before)
 
@@ -169,6 +176,7 @@ class Instances:
         inside = uses.flow.steps
         if uses.is_training:
             inside = [node for node in inside if stages.get(node, BACKWARD) or node in uses.feeding]
+            inside = [node for node in inside if node not in uses.products or not uses.is_optimizers(node)]
         anchors = self._anchors(inside)
         frames = {node: node.instruction.stored.metadata.stack_frame_id for node in inside}
         calls = Calls(self._stacks, ((frames.get(node, 0), place.path) for node, place in anchors.items()))

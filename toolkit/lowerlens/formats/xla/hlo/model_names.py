@@ -2,8 +2,8 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from lowerlens.base.errors import ArgumentTypeError, MismatchError
 from lowerlens.formats.xla.hlo.index import Indexed
@@ -96,7 +96,7 @@ def name_arguments(module: HloModule, trees: Sequence[Tree]) -> str | None:
         return None if is_named else "no argument is passed by position, or has the keys of its arrays"
     roles = Roles(Uses(module.index)).roles
 
-    def weights(among: Any) -> int:
+    def weights(among: Iterable[Indexed]) -> int:
         return sum(roles.get(each.stored.parameter_number) == WEIGHTS for each in among)
 
     names: dict[Indexed, str] = {}
@@ -108,7 +108,9 @@ def name_arguments(module: HloModule, trees: Sequence[Tree]) -> str | None:
         reasons += (fit for _, fit in tried if isinstance(fit, str))
         if free := [(name, fit) for name, fit in tried if not isinstance(fit, str) and names.keys().isdisjoint(fit)]:
             name, fit = max(free, key=lambda each: (weights(each[1]), len(each[1])))
-            top = name.partition(".states[")[0] if ".states[" in name else f"model{number or ''}"
+            # Equinox drops the names of the function's parameters too.
+            made_up = "model" if weights(fit) and not weights(names) else f"argument{number}"
+            top = name.partition(".states[")[0] if ".states[" in name else made_up
             names |= {argument: top + leaf.keys for argument, leaf in fit.items()}
     if not names or (weights(arguments) and not weights(names)):
         return reasons[0] if reasons else "it has the shapes of other arguments than the weights"

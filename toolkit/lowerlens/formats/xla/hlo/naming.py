@@ -55,14 +55,16 @@ class Naming:
         holders = {keys_of(each.op_name)[1:-1] for each in arguments} - {()}
         if not holders and not any("/" in each.op_name or "[" in each.op_name for each in arguments):
             return False
-        if self._scopes and all(self._scopes) and _are_named_alike(set(self._scopes), holders):
+        if _are_named_alike(self._scopes, holders):
             return False
         if not any(self.instances.paths.values()):
             return False
         scopes = self.instances.scopes_of_weights()
         holding = Counter(scope for own in scopes.values() for scope in own)
-        told = sum(all(scope and holding[scope] == 1 for scope in own) for own in scopes.values())
-        return 2 * told <= len(scopes) and bool(scopes or not any(self._scopes))
+        told = sum(all(holding[scope] == 1 for scope in own) for own in scopes.values())
+        if not scopes:
+            return not any(self._scopes)
+        return None in holding or 2 * told <= len(scopes)
 
     @cached_property
     def _outer_scopes(self) -> ModulePath:
@@ -116,10 +118,7 @@ class Naming:
         return module, module and "scope"
 
 
-def _are_named_alike(scopes: set[ModulePath], holders: set[ModulePath]) -> bool:
-    """Whether most of the products' scopes spell out the keys of some argument, as those of flax.linen do."""
-    names = {scope[-1] for scope in scopes}
-    alike = [path for path in holders if path[-1] in names]
-    endings = {scope[start:] for scope in scopes for start in (0, 1)}
-    spelled = {path[-1] for path in alike if path in endings or (path[0] == "params" and path[1:] in endings)}
-    return 2 * len(spelled) > len(names)
+def _are_named_alike(scopes: list[ModulePath], holders: set[ModulePath]) -> bool:
+    """Whether most products' scopes are a top module and then an argument's keys, as those of flax.linen are."""
+    paths = holders | {path[1:] for path in holders if path[0] == "params"}
+    return 2 * sum(len(scope) > 1 and scope[1:] in paths for scope in scopes) > len(scopes)

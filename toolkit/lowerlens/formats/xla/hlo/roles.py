@@ -6,6 +6,7 @@ No name means anything here: keys only tell which leaves belong together.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from math import prod
 from typing import TypeAlias
 
@@ -29,6 +30,8 @@ class Roles:
         shapes = {at: shape_of(node.instruction.stored.shape) for at, node in self._nodes.items()}
         self._floats = {at for at, shape in shapes.items() if shape and shape.dtype.startswith(("f", "bf", "c"))}
         self._returned = {at: end for at, node in self._nodes.items() if (end := uses.returned(node))}
+        # Then the inputs are in it too, as in `*args`.
+        self._is_one_tree = len({keys[0] for keys in self.keys.values()}) == 1
         # Missing where the file does not tell.
         self.roles: dict[int, str] = {}
         self._read_state()
@@ -37,6 +40,7 @@ class Roles:
         # Without JAX's names, a gradient's products look like those of the forward pass.
         if uses.stages or any(len(keys) > 1 for keys in self.keys.values()):
             self._read_weights()
+            self._read_lookups()
         self._find_roots()
         self._spread()
         # The keys of each weight, from the root of its tree on.
@@ -58,27 +62,19 @@ class Roles:
 
     def _is_cache(self, at: int) -> bool:
         """New results are written into a part of it, or joined to it for a product to read, and it is returned."""
-        uses, own = self._uses, frozenset([at])
-        if len(self._dims[at]) < (2 if at in self._floats else 3):
+        uses, rank = self._uses, len(self._dims[at])
+        if rank < (2 if at in self._floats else 3) or (uses.is_training and at in self._returned):
             return False
-
-        def keeps(node: FlowNode, reader: FlowNode) -> bool:
-            return reader.is_carry or uses.sources.get(reader) == own
 
         def moves(node: FlowNode, reader: FlowNode) -> bool:
             return is_move(reader) or reader.instruction.opcode in (*UPDATES, "concatenate", "slice")
 
-        for view in uses.following(self._nodes[at], keeps):
-            for write in view.consumers:
-                opcode = write.instruction.opcode
-                is_write = view is write.producers[0] if opcode in UPDATES else opcode in ("concatenate", "select")
-                if not is_write or write not in uses.past_a_product or (uses.is_training and at in self._returned):
-                    continue
-                after = list(uses.following(write, moves))
-                ranks = {
-                    len(dims) for each in after for end in each.outputs for dims in uses.output_dims[end : end + 1]
-                }
-                if len(self._dims[at]) in ranks and (opcode in UPDATES or write in uses.feeding):
+        for old, write in uses.meetings(at):
+            opcode = write.instruction.opcode
+            is_joined = opcode in ("concatenate", "select") and write in uses.feeding
+            if write in uses.past_a_product and (is_joined or (opcode in UPDATES and old is write.producers[0])):
+                ends = (end for each in uses.following(write, moves) for end in each.outputs)
+                if any(len(dims) == rank for end in ends for dims in uses.output_dims[end : end + 1]):
                     return True
         return False
 
@@ -114,13 +110,14 @@ class Roles:
         later = {at: side for at, side in later.items() if self.roles.get(at, WEIGHTS) == WEIGHTS}
         # Beside a tree of weights, a lone array that is not trained is data, such as a graph's edges.
         has_trees = any(len(self.keys[at]) > 1 for at in (*later, *self._having(WEIGHTS)))
-        leaves = Counter(self.keys[at][0] for at in later)
-        sizes = Counter(keys[0] for keys in self.keys.values())
-        data = {self.keys[at][0] for _, pair in first for at in pair if at is not None and len(self.keys[at]) == 2}
+        counts = Counter(self.keys[at][0] for at in {*later, *self._having(WEIGHTS)})
+        most = max(counts.values(), default=0)
+        # So is the only such leaf of a flat batch, from which a first layer takes another.
+        batches = {self.keys[at][0] for _, pair in first for at in pair if at is not None and len(self.keys[at]) == 2}
         for at in later:
-            top = self.keys[at][0]
-            is_lone = sizes[top] == 1 or (leaves[top] == 1 and top in data and max(leaves.values()) > 1)
-            if not (has_trees and is_lone and len(self.keys[at]) <= 2 and (len(leaves) > 1 or self._having(WEIGHTS))):
+            top, *below = self.keys[at]
+            is_in_batch = len(below) == 1 and top in batches and counts[top] == 1 < most
+            if not (has_trees and (is_in_batch or not below)):
                 self.roles[at] = WEIGHTS
         self._read_first_layers(first, Counter(later.values()))
 
@@ -130,7 +127,7 @@ class Roles:
     def _read_first_layers(self, products: list[tuple[FlowNode, list[int | None]]], sides: Counter[int]) -> None:
         """The weight is the factor that lies nearer to known weights, or else deeper in a tree."""
         known = {self.keys[at][:end] for at in self._having(WEIGHTS) for end in range(1, len(self.keys[at]) + 1)}
-        has_trees, is_one_tree = any(len(each) > 1 for each in known), len({k[0] for k in self.keys.values()}) == 1
+        has_trees = any(len(each) > 1 for each in known)
         gradients = self._uses.gradients_returned([list(self._nodes)]) if not known else {}
 
         def rank(at: int | None, side: int, product: FlowNode) -> tuple[int, ...]:
@@ -149,15 +146,21 @@ class Roles:
                 continue
             if other is not None or ranks[side][1] or not known:
                 self.roles[weight] = WEIGHTS
-            if is_one_tree and other is not None:
+            if self._is_one_tree and other is not None:
                 self.roles.setdefault(other, INPUTS)
+
+    def _read_lookups(self) -> None:
+        """An embedding is a table in a tree with other weights, or in a program without products."""
+        tops = {self.keys[at][0] for at in self._having(WEIGHTS)}
         for node in self._uses.flow.steps:
             if node.instruction.opcode in LOOKUPS and len(node.producers) > 1:
                 table, index = (self._argument_in(each) for each in node.producers[:2])
-                if index is not None and index not in self._floats and is_one_tree and table in self._floats:
-                    self.roles.setdefault(index, INPUTS)
-                if table in self._floats and table is not None and index is not None and not self._uses.products:
-                    self.roles.setdefault(table, WEIGHTS if len(self.keys[table]) > 1 else INPUTS)
+                if table is None or index is None or table not in self._floats or index in self._floats:
+                    continue
+                if len(self.keys[table]) > 1 and (self.keys[table][0] in tops or not self._uses.products):
+                    self.roles.setdefault(table, WEIGHTS)
+                    if self._is_one_tree:
+                        self.roles.setdefault(index, INPUTS)
 
     def _having(self, role: str) -> list[int]:
         return [at for at, own in self.roles.items() if own == role]
@@ -170,7 +173,7 @@ class Roles:
         shared = {top: common_path(paths) for top, paths in trees.items()}
         self._depths = dict.fromkeys(shared, 1)
         for at, keys in self.keys.items():
-            is_state = at in self._returned and at not in self.roles and self._nodes[at] not in self._uses.feeding
+            is_state = at not in self.roles and self._is_counter(at)
             if keys[0] in shared and (is_state or self.roles.get(at, WEIGHTS) != WEIGHTS):
                 length = len(common_path([keys, shared[keys[0]]]))
                 if length < len(shared[keys[0]]):
@@ -200,13 +203,17 @@ class Roles:
                 if role != INPUTS or not may_be_weight:
                     self.roles[at] = role
 
+    def _is_counter(self, at: int) -> bool:
+        """Of the steps. One that the model reads belongs to a random key."""
+        uses, end = self._uses, self._returned.get(at)
+        is_changed = end is not None and end is not self._nodes[at] and not is_move(end)
+        is_integer = at not in self._floats and not self._dims[at]
+        return uses.is_training and is_integer and is_changed and self._nodes[at] not in uses.feeding
+
     def _by_neighbours(self, at: int, near: set[str], is_like_a_weight: bool) -> str:
         uses, node, is_float, dims = self._uses, self._nodes[at], at in self._floats, self._dims[at]
         is_read = node in uses.feeding
-        is_counter = not is_float and not dims and at in self._returned and uses.is_training
-        if not is_read and ((OPTIMIZER in near and (WEIGHTS not in near or not dims)) or (is_counter and not near)):
-            return OPTIMIZER
-        if is_counter and not is_read:
+        if self._is_counter(at) or (not is_read and OPTIMIZER in near and (WEIGHTS not in near or not dims)):
             return OPTIMIZER
         # The integers in a model are counters and random keys, unless they are a quantized matrix.
         is_array = is_float or (len(dims) > 1 and dims[-1] > 2)
@@ -219,23 +226,22 @@ class Roles:
             return CACHE
         return WEIGHTS if is_float and is_like_a_weight else INPUTS
 
-    def _mixers(self, at: int) -> Iterator[tuple[FlowNode, FlowNode]]:
-        """Where it first meets something else: its own value there, and the reader."""
-        uses, own = self._uses, frozenset([at])
-        for view in uses.following(self._nodes[at], lambda _, each: uses.sources.get(each) == own or each.is_carry):
-            yield from ((view, each) for each in view.consumers if uses.sources.get(each) != own and not each.is_carry)
-
     def _is_broadcast(self, at: int) -> bool:
         """As a bias or a scale is, over the results of a layer."""
-        mixers = list(self._mixers(at)) if len(self._dims[at]) == 1 else []
-        return bool(mixers) and all(reader in self._uses.past_a_product for _, reader in mixers)
+        readers = [reader for _, reader in self._uses.meetings(at)] if len(self._dims[at]) == 1 else []
+        return bool(readers) and self._uses.past_a_product.issuperset(readers)
 
     def _is_recurrent(self, at: int) -> bool:
-        """Its new value is returned. Unlike the input of a residual block, it meets only what layers have made."""
+        """Its new value is read and returned. Unlike the input of a residual block, it enters no first layer."""
         uses = self._uses
-        if uses.is_training or at not in self._floats or self._returned.get(at) not in uses.past_a_product:
-            return False
-        return all(each in uses.past_a_product and each not in uses.products for _, each in self._mixers(at))
+        is_changed = not uses.is_training and self._returned.get(at) in uses.past_a_product
+        return is_changed and at in self._floats and self._nodes[at] in uses.feeding and at not in self._first_read
+
+    @cached_property
+    def _first_read(self) -> set[int]:
+        uses = self._uses
+        factors = (each for product in uses.products for each in factors_of(product) if each not in uses.past_a_product)
+        return {at for each in factors for at in uses.sources.get(each) or ()}
 
     def _is_listed(self, at: int) -> bool:
         return is_by_position(self._nodes[at].instruction.op_name)

@@ -17,6 +17,8 @@ _NONE: frozenset[int] = frozenset()
 MOST_SOURCES = 9
 # An optimizer's update of one array is a few dozen instructions.
 _MOST_FOLLOWED = 256
+# Between a value and the product that reads it lie a few changes of type and layout.
+MOST_MOVES = 8
 UPDATES = ("dynamic-update-slice", "scatter")
 LOOKUPS = ("gather", "dynamic-slice")
 _MOVES = frozenset(("copy", "convert", "reshape", "transpose", "conditional", "async-done", "dynamic-update-slice"))
@@ -136,6 +138,26 @@ class Uses:
                     seen.add(each)
                     found.append(each)
 
+    def meetings(self, number: int) -> Iterator[tuple[FlowNode, FlowNode]]:
+        """Where an argument first meets something else: its own value there, and the reader."""
+        own = frozenset([number])
+
+        def is_own(node: FlowNode) -> bool:
+            return node.is_carry or self.sources.get(node) == own
+
+        for view in self.following(self.flow.arguments[number], lambda _, reader: is_own(reader)):
+            yield from ((view, each) for each in view.consumers if not is_own(each))
+
+    def is_optimizers(self, product: FlowNode) -> bool:
+        """Some optimizers, such as Muon, have products. One without a name is told by what made its factors."""
+        if product in self.stages:
+            return self.is_training and self.stages[product] is None and product not in self.feeding
+        makers = factors_of(product)
+        for _ in range(MOST_MOVES):
+            makers = [each if each in self.stages or not each.producers else each.producers[-1] for each in makers]
+        unstaged = (each for each in makers if self.stages.get(each, BACKWARD) is None)
+        return self.is_training and any(each in self.past_a_product and each not in self.feeding for each in unstaged)
+
     def returned(self, argument: FlowNode) -> FlowNode | None:
         """The result of its own shape that it becomes, outside any gradient and without being multiplied."""
         dims = dims_of(argument)
@@ -156,7 +178,10 @@ class Uses:
         results = sorted(((at, node) for node in ends for at in node.outputs), key=lambda each: each[0])
         results = [each for each in results if self.stages.get(each[1]) != FORWARD and each[0] < len(self.output_dims)]
         best: dict[int, FlowNode] = {}
-        best_share = 0.0
+        best_fit = (0, 0, 0.0)
+        backward = (each for each in self.products if self.stages.get(each) == BACKWARD)
+        read = (self.sources.get(factor) for each in backward for factor in factors_of(each))
+        read_backward = {at for each in read if each and len(each) == 1 for at in each}
         for numbers in candidates if self.is_training else ():
             waiting: dict[tuple[int, ...], list[int]] = {}
             for number in reversed(numbers):
@@ -164,6 +189,8 @@ class Uses:
             found = {own.pop(): node for at, node in results if (own := waiting.get(self.output_dims[at]))}
             # Where only some leaves of one shape have a gradient, nothing tells which.
             found = {at: node for at, node in found.items() if not waiting[dims_of(self.flow.arguments[at])]}
-            if (share := len(found) + len(found) / max(len(numbers), 1)) > best_share:
-                best, best_share = found, share
+            # A teacher has its student's shapes, but no backward pass.
+            fit = len(found), len(read_backward.intersection(found)), len(found) / max(len(numbers), 1)
+            if fit > best_fit:
+                best, best_fit = found, fit
         return best
