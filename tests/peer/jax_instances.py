@@ -54,10 +54,12 @@ def by_position():
 
     net = Net()
     optimizer = nnx.Optimizer(net, optax.sgd(0.1, momentum=0.9), wrt=nnx.Param)
-    compiled = step.lower(net, optimizer, X).compile()
+    live = step.lower(net, optimizer, X).compile()
+    # A live object would bring its model along.
+    compiled = bytes(live.runtime_executable().serialize())
     plain = ll.load(compiled)
     yield "nnx", described(pickle.loads(pickle.dumps(ll.load(compiled, model=net))))
-    yield "nnx_text", described(ll.load(compiled.as_text(), model=net))
+    yield "nnx_text", described(ll.load(live.as_text(), model=net))
     yield "nnx_call", described(ll.load(step, args=(net, optimizer, X)))
     yield "wider", refusal(compiled, nnx.eval_shape(lambda: Net(12)))
     yield "no_model", refusal(compiled, "net")
@@ -72,7 +74,7 @@ def by_position():
 
     mlp = eqx.nn.MLP(8, 3, 16, 2, activation=jnp.tanh, key=jax.random.key(0))
     apply = eqx.filter_jit(lambda x, power, mlp: jax.vmap(mlp)(x) ** power)
-    yield "equinox", described(ll.load(apply.lower(X, 2, mlp).compile(), model=mlp))
+    yield "equinox", described(ll.load(apply.lower(X, 2, mlp).compile().compiled.as_text(), model=mlp))
 
 
 def forward(tree, x):
