@@ -183,7 +183,8 @@ class Instances:
         before, after = _nearest(inside, anchors, is_before=True), _nearest(inside, anchors, is_before=False)
         found, unsure = dict(anchors), []
         for node in inside:
-            if node in found or not (node in stages or node in uses.products) or node.instruction.opcode in SHAREABLE:
+            is_shared = node.instruction.opcode in SHAREABLE and uses.sources.get(node) == frozenset()
+            if node in found or is_shared or not (node in stages or node in uses.products):
                 continue
             if node in self._views:
                 found[node] = Place(self._path(self._views[node]), "weight")
