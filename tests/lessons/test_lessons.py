@@ -168,10 +168,24 @@ def test_a_common_mistake_about_intensity_is_named(variable, answer, hint):
     assert hint in feedback.message
 
 
-def test_a_rounded_intensity_is_right():
+@pytest.mark.parametrize(
+    ("variable", "answer", "is_right"),
+    [
+        # The exact figures are 134,217,728 and 2,424,832, and then 24.14 and 3.167.
+        ("work", (134e6, 2.4e6), True),
+        ("work", (1e8, 2_424_832), False),
+        ("work", (134_217_728, 2_424_000), False),
+        ("flops_per_byte", {"prefill": 24.1, "decode": 3.17}, True),
+        ("flops_per_byte", {"prefill": 24, "decode": 3.2}, True),
+        ("flops_per_byte", {"prefill": 24, "decode": 3}, False),
+        ("flops_per_byte", {"prefill": 20, "decode": 3.2}, False),
+    ],
+)
+def test_a_rounded_answer_is_right_or_is_told_that_only_its_rounding_is_off(variable, answer, is_right):
     names, checks = solved("5_intensity")
-    rounded = {phase: float(f"{value:.3g}") for phase, value in names["flops_per_byte"].items()}
-    assert eval(checks["flops_per_byte"], names | {"flops_per_byte": rounded})
+    feedback = eval(checks[variable], names | {variable: answer})
+    assert bool(feedback) == is_right
+    assert ("but for the rounding" in feedback.message) != is_right
 
 
 def test_a_partial_plan_can_be_drawn():
@@ -180,6 +194,8 @@ def test_a_partial_plan_can_be_drawn():
     assert plan.plot().axes[0].collections
 
 
-def test_the_first_run_of_the_lessons_trace_is_plainly_cold():
+def test_the_second_bar_of_the_lessons_trace_is_the_cold_run_and_plainly_so():
+    runs = solved("2_profiling")[0]["trace"].runs
+    assert (runs["executes"].tolist()[:2], runs["run"][runs["cold"]].tolist()) == ([False, True], [1])
     first, *later = solved("2_profiling")[0]["trace"].runs.query("executes")["duration_ns"]
     assert first > 1.4 * max(later)

@@ -14,9 +14,10 @@ from lowerlens.models.layers.tree import path_of
 from lowerlens.models.schedule.model import StepGraph, fused_of
 from lowerlens_widgets.graph.data import schedule_scene
 from lowerlens_widgets.graph.figure import layered
-from lowerlens_widgets.graph.flows import step_flows
+from lowerlens_widgets.graph.flows import step_flows, underway_steps
 from lowerlens_widgets.graph.groups import open_at_first
 from lowerlens_widgets.graph.nesting import drawn_modules, nest, regrouped
+from lowerlens_widgets.shell.row_keys import carried_rows
 from lowerlens_widgets.shell.view import set_control
 
 touches = st.lists(st.tuples(st.sampled_from(["read", "write"]), st.integers(0, 6), st.integers(1, 3)), max_size=3)
@@ -158,7 +159,9 @@ def test_a_long_schedule_on_several_streams_finds_its_modules_on_request(monkeyp
     schedule = sample("jax_sharded_training-cache").schedule()
     scene = schedule_scene(schedule)
     assert scene.rows["module"].isna().all()
-    assert scene.with_choice("modules", 1).rows["module"].equals(schedule.steps["module"])
+    found = scene.with_choice("modules", 1)
+    assert found.rows["module"].equals(schedule.steps["module"])
+    assert carried_rows(scene.row_keys, [3, 40], found.row_keys) == [3, 40]
     assert schedule.steps["module"].notna().any()
 
 
@@ -304,3 +307,62 @@ def test_in_the_static_layout_nothing_passes_through_a_box(edges):
 def test_a_schedule_says_which_phase_its_times_are_of():
     assert sample("llama.etdp.gz", program="llama.pte").schedule().name.endswith("forward, with the times of decode")
     assert sample("tagger.etdp", program="tagger.pte").schedule().name == "tagger.pte: forward"
+
+
+def test_a_shape_is_the_one_that_ran_or_is_marked_as_a_bound():
+    program = sample("llama.pte", etrecord="llama.etrecord")
+    decode = ll.load(ll.sample("llama.etdp.gz"), program=program, tokens=48).schedule().steps["detail"].dropna()
+    stored = program.schedule().steps["detail"].dropna()
+    # The program takes up to 63 tokens, and a decode step has one.
+    for details in (decode, stored):
+        assert details[details.str.contains(r"\b63\b")].str.contains("≤").all()
+    assert (stored[16], decode[16]) == ("≤ float32[1, 63, 64]", "float32[1, 1, 64]")
+    assert not sample("cond.pte").schedule().steps["detail"].str.contains("≤").any()
+
+
+def test_the_nodes_of_closed_delegates_are_joined_as_they_are_when_open():
+    opened, closed = (sample("tagger.pte").schedule(delegates=each) for each in (True, False))
+    boxes, ties = extras_of(closed)
+    routes = schedule_scene(closed).data["extras"]["routes"]
+    is_node = opened.steps["node"].notna()
+    step_of = [*opened.steps["step"][~is_node], *opened.steps["step"][is_node]]
+    assert boxes["title"][boxes["kind"] == "node"].tolist() == opened.steps["name"][is_node].tolist()
+    pairs = {*ties, *zip(routes["source"], routes["target"], strict=True)}
+    assert {(step_of[one], step_of[other]) for one, other in pairs if max(one, other) < len(step_of)} == {
+        (source, target)
+        for source, target, kind in flows_of(opened)
+        if kind == "data" and is_node[[source, target]].any()
+    }
+
+
+@pytest.mark.parametrize("name", ["jax_sharded_training-cache", "jax_sharded_training_sync-cache"])
+def test_no_fold_draws_a_start_or_a_done_at_another_s_place(name):
+    schedule = sample(name).schedule()
+    pairs = rows(schedule.steps.dropna(subset="awaits"), "awaits", "step")
+    assert pairs
+    for layout in schedule_scene(schedule).data["layouts"]:
+        drawn = layout["step"][layout["rowOf"]]
+        assert [drawn[done] - drawn[start] for start, done in pairs] == [done - start for start, done in pairs]
+
+
+def test_of_two_results_of_one_start_each_has_its_own_readers():
+    steps = pd.DataFrame(
+        {"step": range(6), "parent": [None, 0, 0, None, None, None], "awaits": [*[None] * 3, 0, None, None]}
+    )
+    touched = [(1, "write", 0), (2, "write", 4), (4, "read", 4), (5, "read", 0)]
+    accesses = pd.DataFrame(touched, columns=["step", "access", "offset_bytes"]).assign(arena=0, size_bytes=4)
+    schedule = ll.Schedule("test", StepGraph(steps.assign(name="", lane="main", kind="kernel"), accesses))
+    found = underway_steps(schedule.steps, schedule.accesses, flows_of(schedule))
+    assert list(found) == [(0, 0, 3, [4, 5]), (1, 0, 3, [5]), (2, 0, 3, [4])]
+
+
+def test_a_control_keeps_the_selected_steps_though_it_numbers_them_anew():
+    view = sample("tagger.pte").schedule().show()
+    view.selection = view.subject.steps["node"].dropna().index[-1:]
+    [instruction] = view.selected["instruction"]
+    set_control(view, "delegates", "off")
+    assert rows(view.selected, "instruction", "node") == [(instruction, None)]
+    view = sample("ckernel_tiny.json").show().views["schedule"]
+    view.selection = view.subject.steps.query("module == 'layer.1.attn_proj'").index[:1]
+    set_control(view, "mode", "decode")
+    assert view.selected["module"].tolist() == ["layer.1.attn_proj"]

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 import { decodeScene, matcher, placesOf, rowsAt, sortRows, TextColumn } from "../lowerlens_widgets/shell/js/columns.js";
-import { fitText, hexLines } from "../lowerlens_widgets/shell/js/pen.js";
+import { fitText } from "../lowerlens_widgets/shell/js/fitting.js";
+import { hexLines } from "../lowerlens_widgets/shell/js/pen.js";
 import { BYTES, formatBytes, formatNs, formatShare, TIME } from "../lowerlens_widgets/shell/js/units.js";
 import { ticks, Viewport } from "../lowerlens_widgets/shell/js/viewport.js";
 

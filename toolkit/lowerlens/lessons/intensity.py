@@ -11,15 +11,34 @@ _PHASES = ("prefill", "decode")
 _FLOAT32_BYTES = 4
 # Enough for a figure that was rounded to three digits.
 _TOLERANCE = 0.005
+# The most that rounding to two digits changes a figure.
+_ROUNDED = 0.05
 
 
-def _is_near(answer: float, value: float) -> bool:
-    return math.isclose(answer, value, rel_tol=_TOLERANCE)
+def _is_rounding(answer: float, value: float) -> bool:
+    """Whether it is the value to two digits or more, or to a whole number that is not much further off."""
+    roundings = [float(f"{value:.{digits}g}") for digits in (2, 3)] + [round(value), round(value, 1)]
+    is_rounded = answer in roundings and math.isclose(answer, value, rel_tol=_ROUNDED)
+    return is_rounded or math.isclose(answer, value, rel_tol=_TOLERANCE)
 
 
-def _mistake(answer: float, mistakes: Mapping[str, float], otherwise: str) -> str:
+def _mistake(answer: float, value: float, mistakes: Mapping[str, float], otherwise: str, verb: str = "is") -> str:
+    """What is wrong with an answer that should have been `value`."""
     nearest = min(mistakes, key=lambda words: abs(mistakes[words] - answer))
-    return nearest if _is_near(answer, mistakes[nearest]) else otherwise
+    if math.isclose(answer, mistakes[nearest], rel_tol=_TOLERANCE):
+        return nearest
+    digits = math.floor(math.log10(value))
+    coarse = {
+        cut(value / 10.0**place) * 10.0**place for cut in (math.floor, round) for place in range(digits - 2, digits + 1)
+    }
+    if math.isclose(answer, value, rel_tol=_TOLERANCE) or any(math.isclose(answer, each) for each in coarse):
+        return f"{verb} right but for the rounding. Give more digits, and round to the nearest"
+    return nearest if _is_rounding(answer, mistakes[nearest]) else otherwise
+
+
+def _is_count(answer: float, count: float) -> bool:
+    """Exact, or rounded. Merely being near is not enough, since a count that leaves out a small part is near too."""
+    return answer in {count, *(float(f"{count:.{digits}g}") for digits in range(2, 12))}
 
 
 @checker("a pair of FLOPs and bytes")
@@ -42,15 +61,15 @@ def check_linear_work(answer: Any, tokens: int, inputs: int, outputs: int, weigh
     flops, weights = 2 * tokens * count, count * weight_bits / 8
     read, written = _FLOAT32_BYTES * tokens * inputs, _FLOAT32_BYTES * tokens * outputs
     moved = weights + read + written
-    if given_flops != flops:
+    if not _is_count(given_flops, flops):
         mistakes = {
             "count a multiply-add once, and it is two operations": flops / 2,
             f"are those of one token, and there are {tokens}": flops / tokens,
             "are the bytes; the FLOPs come first": moved,
         }
         otherwise = f"are off. Each of the {count:,} weights is multiplied, and added, once for each token"
-        return wrong(f"your FLOPs {_mistake(given_flops, mistakes, otherwise)}.")
-    if given_bytes != moved:
+        return wrong(f"your FLOPs {_mistake(given_flops, flops, mistakes, otherwise, 'are')}.")
+    if not _is_count(given_bytes, moved):
         mistakes = {
             "are the weights alone. The inputs are read too, and the outputs written": weights,
             "leave out the outputs, which are written": moved - written,
@@ -63,7 +82,7 @@ def check_linear_work(answer: Any, tokens: int, inputs: int, outputs: int, weigh
             f"have the activations of one token, and there are {tokens}": weights + (read + written) / tokens,
         }
         otherwise = "are off. Add up the weights once, and the inputs and the outputs of every token"
-        return wrong(f"your bytes {_mistake(given_bytes, mistakes, otherwise)}.")
+        return wrong(f"your bytes {_mistake(given_bytes, moved, mistakes, otherwise, 'are')}.")
     return right(f"that is an intensity of {flops / moved:.1f} FLOPs for each byte.")
 
 
@@ -87,7 +106,7 @@ def check_intensity(answer: Any, trace: Trace, op: str) -> Feedback:
     for phase, other in (_PHASES, _PHASES[::-1]):
         if phase not in given:
             return wrong(f"{phase} has no entry.")
-        if not _is_near(given[phase], wanted[phase]):
+        if not _is_rounding(given[phase], wanted[phase]):
             table, everything = chosen[phase], operations[phase]
             ratios = table["flops"] / table["moved_bytes"]
             mistakes = {
@@ -102,7 +121,7 @@ def check_intensity(answer: Any, trace: Trace, op: str) -> Feedback:
             otherwise = (
                 f"is off. Divide the sum of `flops` by that of `moved_bytes`, over the {len(table)} rows of {op}"
             )
-            return wrong(f"your figure for {phase} {_mistake(given[phase], mistakes, otherwise)}.")
+            return wrong(f"your figure for {phase} {_mistake(given[phase], wanted[phase], mistakes, otherwise)}.")
     return right(
         f"the same layers get {wanted['prefill'] / wanted['decode']:.1f} times as much from a byte in prefill."
     )
@@ -134,7 +153,7 @@ def check_speed_limit(
         computing_s = 2 * weights * tokens / (gflop_per_s * 1e9)
         run_s = max(computing_s, moving_s)
         limit, other = ("arithmetic", "memory") if computing_s > moving_s else ("memory", "arithmetic")
-        if not _is_near(given[phase], tokens / run_s):
+        if not _is_rounding(given[phase], tokens / run_s):
             mistakes = {
                 f"is what {other} allows, but {limit} takes longer": tokens / min(computing_s, moving_s),
                 "adds the two times. At best they overlap, and the longer one counts": tokens
@@ -148,6 +167,6 @@ def check_speed_limit(
                 / max(computing_s, moving_s * 8 / weight_bits),
             }
             otherwise = "is off. Find how long a run's arithmetic takes, and its bytes; divide its tokens by the longer"
-            return wrong(f"your figure for {phase} {_mistake(given[phase], mistakes, otherwise)}.")
+            return wrong(f"your figure for {phase} {_mistake(given[phase], tokens / run_s, mistakes, otherwise)}.")
         limits.append(f"{limit} holds {phase} to {tokens / run_s:,.0f}")
     return right(f"{', and '.join(limits)} tokens a second.")

@@ -1,6 +1,5 @@
 """The figure of builds side by side: their table, and the builds by two measures."""
 
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,7 +32,7 @@ def plot_builds(result: Comparison, across: int | None = None, up: int | None = 
         notes[_MOST_NOTES:] = [f"The view has {counted(len(notes) - _MOST_NOTES, 'more finding')}."]
     if len(rows) > _MOST_ROWS:
         notes.insert(0, f"The table has the first {_MOST_ROWS} of {len(rows):,} builds.")
-    lines = [figures.plain(line) for note in notes for line in textwrap.wrap(note, 160)]
+    lines = [line for note in notes for line in figures.wrapped(note, 8)]
     table = [headings, *rows[:_MOST_ROWS]]
     heights = [_ROW_INCHES * len(table), _SCATTER_INCHES if measures else 0.1, _LINE_INCHES * max(len(lines), 1)]
     figure, (cells, axes, words) = figures.new_figure(result.name, result.headline, 1.4 + sum(heights), heights)

@@ -1,6 +1,5 @@
 """The figures of a sensitivity and of a quantization, which for a tuning has its trials too."""
 
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -20,14 +19,14 @@ _NAME_LETTERS = 44
 
 
 def _name(module: str) -> str:
-    return figures.plain(figures.tail(module, _NAME_LETTERS))
+    return figures.plain(module, _NAME_LETTERS)
 
 
 def _note_lines(findings: pd.DataFrame, *more: str) -> list[str]:
     said = findings["message"].tolist()
     if len(said) > _MOST_NOTES:
         said[_MOST_NOTES:] = [f"The view has {counted(len(said) - _MOST_NOTES, 'more finding')}."]
-    return [figures.plain(line) for text in (*more, *said) for line in textwrap.wrap(text, 165)]
+    return [line for text in (*more, *said) for line in figures.wrapped(text, 8)]
 
 
 def _new_figure(model: Sensitivity | Quantization[Any], heights: list[float], lines: list[str]) -> tuple[Figure, Any]:
@@ -87,7 +86,7 @@ def plot_sensitivity(sensitivity: Sensitivity) -> Figure:
     labels, named = data.labels_of(modules), data.named_rows(modules, measure)
     figures.name_points(axes, np.stack([sizes, heights], 1), {row: _name(labels[row]) for row in named})
     figures.caption(axes, f"{data.GAIN_TITLES[measure]} if this layer alone stays in float")
-    figures.add_legend(figure, {figures.tail(label, 30): fill for label, fill in colouring.legend.items()})
+    figures.add_legend(figure, colouring.legend)
     return figure
 
 

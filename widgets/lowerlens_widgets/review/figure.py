@@ -1,6 +1,7 @@
 """The figures of the review and diff views, the table of a check, and the trend of a history."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ from lowerlens_widgets.review.data import Waterfall, diff_waterfall, review_wate
 from lowerlens_widgets.shell import figures
 
 _MOST_SERIES, _MOST_TICKS = 6, 20
+# Where each column of a check starts, and where the last ends.
+_CHECK_COLUMNS = (0, 0.17, 0.26, 0.51, 0.66, 1)
 
 
 class _Change(NamedTuple):
@@ -68,13 +71,22 @@ def plot_diff(diff: Diff) -> Figure:
 
 def plot_check(check: Check) -> Figure:
     headings, rows, _, _ = report_of(check)
-    figure, (axes,) = figures.new_figure(check.name, check.headline, 1 + 0.3 * len(rows))
-    axes.set(xlim=(0, 1), ylim=(len(rows) + 0.5, -0.5))
+    cells = [
+        [
+            figures.wrapped(cell, 8.5, right - left - 0.015)
+            for cell, (left, right) in zip(row, pairwise(_CHECK_COLUMNS), strict=True)
+        ]
+        for row in (headings, *rows)
+    ]
+    # In lines of text, with some room between rows.
+    tops = np.cumsum([0, *(max(map(len, row)) + 0.7 for row in cells)])
+    figure, (axes,) = figures.new_figure(check.name, check.headline, 0.7 + 0.17 * tops[-1])
+    axes.set(xlim=(0, 1), ylim=(tops[-1], -0.5))
     axes.set_axis_off()
-    for line, cells in enumerate([headings, *rows]):
-        colour = {PASSED: figures.INK, FAILED: figures.ALARM}.get(cells[1], figures.MUTED)
-        for left, cell in zip((0, 0.17, 0.26, 0.51, 0.66), cells, strict=True):
-            axes.text(left, line, figures.plain(cell, 56 if left else 26), va="center", fontsize=8.5, color=colour)
+    for top, row, lines in zip(tops, (headings, *rows), cells, strict=False):
+        colour = {PASSED: figures.INK, FAILED: figures.ALARM}.get(row[1], figures.MUTED)
+        for left, cell in zip(_CHECK_COLUMNS, lines, strict=False):
+            axes.text(left, top, "\n".join(cell), va="top", fontsize=8.5, color=colour, in_layout=False)
     return figure
 
 

@@ -1,8 +1,8 @@
 """What the figures share: the figure, axes in human units, and labelled boxes."""
 
 import re
-import textwrap
 from collections.abc import Mapping, Sequence
+from functools import cache
 from io import BytesIO
 from itertools import product
 from typing import Any
@@ -12,17 +12,20 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.patches import Patch
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, MaxNLocator, MultipleLocator
 
 from lowerlens.base.private_paths import without_private_paths
-from lowerlens.base.units import clipped, format_bytes, format_ns, printable
+from lowerlens.base.units import format_bytes, format_ns, printable
+from lowerlens_widgets.shell.fitting import shortened
 from lowerlens_widgets.shell.palette import PALETTE
 
 INK, MUTED, GREY, ALARM = "#1c2128", "#5f6b78", "#d9dee4", "#cc3311"
-WIDTH_INCHES = 10
+WIDTH_INCHES, _TITLE_LINE_INCHES = 10, 0.19
 _LETTERS_ACROSS = 150
-_MOST_LABELS = 200
+_MOST_LABELS, _MOST_WRAPPED = 200, 1000
 # A letter's width and a line's height, as shares of a scatter's.
 _LETTER, _LINE = 1 / 140, 0.045
 # Where a label is tried, in lines above its point.
@@ -42,12 +45,30 @@ class _NotebookFigure(Figure):
 def plain(text: object, most_letters: int | None = None) -> str:
     """Text without private paths, which matplotlib will not read as mathematics."""
     shared = without_private_paths(str(text))
-    return printable(shared if most_letters is None else clipped(shared, most_letters)).replace("$", r"\$")
+    return printable(shared if most_letters is None else shortened(shared, most_letters)).replace("$", r"\$")
+
+
+def width_of(text: str, points: float, weight: str = "normal") -> float:
+    """As a share of a figure's width. A picture's pixels make small text a little wider than its outlines."""
+    font = FontProperties(size=points, weight=weight)
+    return float(1.04 * text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / (72 * WIDTH_INCHES))
+
+
+def wrapped(text: str, points: float, share_of_width: float = 0.98, weight: str = "normal") -> list[str]:
+    """`plain` lines that fit in a share of a figure's width. A word that is longer than that goes on in the next."""
+    widths = cache(lambda letter: width_of(f"x{letter}x", points, weight) - width_of("xx", points, weight))
+    lines, rest = [], printable(shortened(without_private_paths(text), _MOST_WRAPPED))
+    while rest:
+        end = max(int(np.searchsorted(np.cumsum([widths(letter) for letter in rest]), share_of_width)), 1)
+        if end < len(rest) and (space := rest.rfind(" ", 0, end + 1)) > 0:
+            end = space
+        lines.append(rest[:end].replace("$", r"\$"))
+        rest = rest[end:].lstrip()
+    return lines
 
 
 def tail(path: str, most: int) -> str:
-    """A path's end says more than its start."""
-    return clipped(path[::-1], most)[::-1]
+    return shortened(path, most)
 
 
 def colour(fill: int) -> str:
@@ -57,9 +78,10 @@ def colour(fill: int) -> str:
 def new_figure(
     name: str, headline: str, height_inches: float, rows: Sequence[float] = (1,)
 ) -> tuple[Figure, list[Axes]]:
+    title = wrapped(f"{name}: {headline}", 11, weight="bold")
+    height_inches += _TITLE_LINE_INCHES * max(len(title) - 2, 0)
     figure = _NotebookFigure(figsize=(WIDTH_INCHES, height_inches), layout="constrained")
-    title = textwrap.fill(clipped(without_private_paths(f"{name}: {headline}"), 300), 105)
-    figure.suptitle("\n".join(map(plain, title.splitlines())), x=0.01, ha="left", fontsize=11, weight="bold", color=INK)
+    figure.suptitle("\n".join(title), x=0.01, ha="left", fontsize=11, weight="bold", color=INK)
     panels = list(figure.subplots(len(rows), squeeze=False, height_ratios=list(rows))[:, 0])
     for axes in panels:
         axes.spines[["top", "right", "left"]].set_visible(False)
@@ -69,7 +91,8 @@ def new_figure(
 
 
 def caption(axes: Axes, text: str) -> None:
-    axes.set_title(plain(text, _LETTERS_ACROSS), loc="left", fontsize=9, color=MUTED)
+    """It starts where the layout will put the axes, so only matplotlib can wrap it."""
+    axes.set_title(plain(text, _MOST_WRAPPED), loc="left", fontsize=9, color=MUTED, wrap=True)
 
 
 def bytes_axis(axis: Axis, reach: float, most_ticks: int = 8) -> None:

@@ -11,7 +11,7 @@ import { counted } from "../../shell/js/units.js";
 import { axisOf, formatChange, formatDifference } from "./measures.js";
 import { moduleTable } from "./modules.js";
 
-const [HEIGHT, NEUTRAL, CAP, LETTER_PX] = [270, -1, 4, 7.2];
+const [HEIGHT, NEUTRAL, CAP] = [270, -1, 4];
 // An interval can be so wide that it would flatten the plot, so it is cut at this many times the largest value.
 const MOST_REACH = 1.5;
 const VERDICTS = { unchanged: "within the noise", unclear: "too little evidence to say" };
@@ -158,7 +158,6 @@ export const render = renderer((data, ui) => {
       value: (row) => values[row],
       format: (_, row) => texts[row],
       bar: column === "sqnr_db" || values.every((value) => value === most) ? null : (row) => (values[row] || 0) / most,
-      width: `${Math.ceil(LETTER_PX * largest([`${heading} ↓`, ...texts].map(({ length }) => length))) + 20}px`,
     };
   }
   const builds = createTable(ui, {

@@ -16,20 +16,14 @@ function opsOf({ modules, module, phase }, row) {
   return rowsWhere(module.length, (op) => phase.at(op) === modules.phase.at(row) && isWithin(module.at(op)));
 }
 
-function columnsOf({ label, fill, verdict, change, ratio, interval, reason, module }, signed) {
-  // A label ends with its module, which is what tells equal ops apart.
-  const isPath = module?.values.some(Boolean);
+function columnsOf({ label, fill, verdict, change, ratio, interval, reason }, signed) {
   return [
-    { title: "Name", value: (row) => label.at(row), width: "minmax(130px, 2fr)", isPath },
+    // A label has the op and then its module, and rows read alike without either.
+    { title: "Name", value: (row) => label.at(row), width: "minmax(340px, 2fr)", isPath: true },
     { title: "Verdict", value: (row) => verdict.at(row), fill: (row) => fill[row], width: "104px" },
     { title: "Change", value: (row) => change[row], format: signed },
     interval
-      ? {
-          title: "Ratio (95%)",
-          value: (row) => ratio[row],
-          format: (_, row) => interval.at(row),
-          width: interval.values.some((text) => text.length > 24) ? "200px" : "140px",
-        }
+      ? { title: "Ratio (95%)", value: (row) => ratio[row], format: (_, row) => interval.at(row) }
       : { title: "Why", value: (row) => reason.at(row), width: "minmax(100px, 1.5fr)" },
   ];
 }

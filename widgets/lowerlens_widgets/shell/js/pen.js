@@ -1,21 +1,8 @@
-// Everything that views draw with: fitted text, and two pens with the same methods.
+// Everything that views draw with: wrapped text, and two pens with the same methods.
 // One draws on a canvas and one writes SVG, so a picture can be exported as it is drawn.
+import { fitText } from "./fitting.js";
 
-/** The text, shortened to fit `width`: first by its namespace, then with an ellipsis, and at last to nothing. */
-export function fitText(whole, width, measure) {
-  if (measure(whole) <= width) return whole;
-  const text = whole.replace(/^\w+::/, "");
-  if (measure(text) <= width) return text;
-  let [low, high] = [0, Math.min(text.length, Math.ceil(width))];
-  while (low < high) {
-    const middle = (low + high + 1) >> 1;
-    if (measure(`${text.slice(0, middle)}…`) <= width) low = middle;
-    else high = middle - 1;
-  }
-  return low < 3 ? "" : `${text.slice(0, low).replace(/[\ud800-\udbff]$/, "")}…`;
-}
-
-/** A path's end says more than its start, so whole parts are dropped from the front before any is cut. */
+/** For a box that lies under those of the modules around it, which say how its path starts. */
 export function fitPath(path, width, measure) {
   const tails = [path, ...[...path.matchAll(/[./](?![*{]|\d+$)/g)].map(({ index }) => path.slice(index + 1))];
   return tails.find((tail) => measure(tail) <= width) ?? tails.at(-1);

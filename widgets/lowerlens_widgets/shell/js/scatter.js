@@ -1,5 +1,5 @@
 // Points by two measures, with labels that never overlap, hit-testing and the arrow keys.
-import { fitPath } from "./pen.js";
+import { fitText } from "./fitting.js";
 import { Scale } from "./scales.js";
 
 const [TOP, BOTTOM, RIGHT] = [26, 38, 4];
@@ -129,7 +129,7 @@ export function createScatter({ label, height, alphaOf, isChosen, under }) {
     const most = Math.min(MOST_LABEL_WIDTH, (bounds.right - bounds.left) / 2.2);
     const labels = dots
       .filter(({ point }) => point.label && (point.isNamed || isChosen(point.row)))
-      .map((dot) => ({ dot, text: fitPath(dot.point.label, most, pen.measure) }))
+      .map((dot) => ({ dot, text: fitText(dot.point.label, most, pen.measure) }))
       .map((each) => ({ ...each, width: Math.min(pen.measure(each.text), most) }));
     for (const { dot, text, width, left, top, near } of placeLabels(labels, dots, bounds)) {
       const y = top + LABEL_HEIGHT / 2;

@@ -1,7 +1,9 @@
 // A list that makes only the rows in sight, and the sortable table that is built on it.
 
+import { claimOf, roomFor, shareRoom } from "./column_widths.js";
 import { largest, sortRows } from "./columns.js";
 import { element, fill } from "./dom.js";
+import { fitText } from "./fitting.js";
 
 export const ROW_HEIGHT = 22;
 
@@ -40,14 +42,28 @@ export function createList(makeRow, mostRows, header = null, afterDraw = null) {
   return { box, update, scrollTo };
 }
 
-const [MEASURED_ROWS, MOST_LETTERS, LETTER_PX] = [100, 60, 7];
+// The pixels are those of the style sheet, as is the share of the width that the details leave a table beside them.
+const [MEASURED_ROWS, PADDING, SWATCH, SCROLL_BAR, BESIDE_DETAILS] = [100, 13, 15, 12, 0.61];
+
+/** Measures text as an element would set it. */
+function rulerOf(box) {
+  const context = document.createElement("canvas").getContext("2d");
+  return (weight) => {
+    const { fontSize, fontFamily } = getComputedStyle(box);
+    const font = `${weight} ${fontSize} ${fontFamily}`;
+    return (text) => {
+      context.font = font;
+      return Math.ceil(context.measureText(text).width);
+    };
+  };
+}
 
 /**
  * The sortable table under a picture.
  *
  * `table` has `rows()`, `columns`, and `sortBy`, a column's position. A column has `title` and `value(row)`; with
  * `format` it is a number, and it may have `width`, `fill(row)` for a swatch, `bar(row)` from 0 to 1, and `isPath`
- * to lose its start rather than its end. Where rows are not the view's own, `choose(row, event)` acts on a click and
+ * for more room than other text. Where rows are not the view's own, `choose(row, event)` acts on a click and
  * `isChosen(row)` marks one. `columns` may be replaced, with `sortBy`, before a refresh.
  */
 export function createTable(ui, table) {
@@ -55,36 +71,76 @@ export function createTable(ui, table) {
   const header = element("div.ll-row.ll-head", { role: "row" });
   const caption = element("div.ll-caption");
   const { choose = (row) => ui.select([row], true), isChosen = (row) => ui.selected.has(row) } = table;
-  let [rows, columns, style, sortBy, descending] = [[]];
+  const box = element("div.ll-table");
+  const ruler = rulerOf(box);
+  let [rows, columns, sortBy, descending, measure] = [[]];
+  // For each column: the widest cell that it has had, its width, and whether an edge of the list runs through it.
+  let [widest, widths, isAtEdge] = [[], [], []];
   let cursor = 0;
   const titles = () => columns.map(({ title }) => title).join();
 
   function takeColumns() {
-    columns = table.columns;
+    [columns, widest] = [table.columns, []];
     // The user's order outlasts a control, which brings the same columns with other rows.
     const kept = ui.memory.order?.titles === titles() ? ui.memory.order : null;
     [sortBy, descending] = kept ? [kept.sortBy, kept.descending] : [table.sortBy, !table.ascending];
   }
 
-  /** Columns of text share the room by how much they have to say, and none insists on more than it can fill. */
-  function widthOf(column) {
-    if (column.format) return column.width ?? "78px";
-    const letters = largest(rows.slice(0, MEASURED_ROWS).map((row) => String(column.value(row)).length));
-    const share = Math.min(Math.max(letters, column.title.length), MOST_LETTERS) + (column.fill ? 5 : 2);
-    return (column.width ?? "minmax(70px, 1fr)")
-      .replace(/[\d.]+fr/, `${share}fr`)
-      .replace(/minmax\((\d+)px/, (_, least) => `minmax(min(${least}px, ${share * LETTER_PX}px)`);
+  const textOf = (column, row) => (column.format ?? String)(column.value(row), row);
+  const insetsOf = (column) => PADDING + (column.fill ? SWATCH : 0);
+  // The digits of a number are all as wide as a zero.
+  const widthOf = (column, text) => measure(column.format ? text.replaceAll(/\d/g, "0") : text) + insetsOf(column);
+
+  /** Says whether they have changed. */
+  function findEdges() {
+    const { scrollLeft, clientWidth } = list.box;
+    const before = isAtEdge.join();
+    let end = 0;
+    isAtEdge = widths.map((width) => {
+      end += width;
+      return [scrollLeft, scrollLeft + clientWidth].some((edge) => edge > end - width + 6 && edge < end - 6);
+    });
+    return isAtEdge.join() !== before;
   }
 
-  function cell(column, row) {
-    const text = (column.format ?? String)(column.value(row), row);
+  /** Sets the widths, and says whether the rows must be made again. A table that is not laid out yet has none. */
+  function fit() {
+    if (!list.box.clientWidth) return false;
+    const [measureTitle, before] = [ruler(600), widths.join()];
+    const sample = [...rows.slice(0, MEASURED_ROWS), ...rows.slice(-MEASURED_ROWS)];
+    measure = ruler(400);
+    widest = columns.map((column, at) => {
+      const least = Math.max(widest[at] ?? 0, measureTitle(`${column.title} ↓`) + PADDING);
+      return largest(
+        sample.map((row) => widthOf(column, textOf(column, row))),
+        least,
+      );
+    });
+    const name = columns.find(({ format }) => !format);
+    const claims = columns.map((column, at) => claimOf(column, widest[at], column === name));
+    const whole = box.parentElement.clientWidth - SCROLL_BAR;
+    // It takes the whole width, with the details beneath it, if that is what it needs to fit.
+    box.classList.toggle(
+      "ll-wide",
+      roomFor(claims, "fair") > BESIDE_DETAILS * whole && roomFor(claims, "least") <= whole,
+    );
+    widths = shareRoom(claims, list.box.clientWidth);
+    list.box.style.setProperty("--ll-columns", widths.map((width) => `${width}px`).join(" "));
+    return findEdges() || widths.join() !== before;
+  }
+
+  const fitAgain = () => fit() && list.update();
+
+  function cell(column, at, row) {
+    const text = textOf(column, row);
     const swatch = column.fill && element("i.ll-swatch", { style: { background: ui.theme.fill(column.fill(row)) } });
-    const tag = column.format ? "span.ll-number" : column.isPath ? "span.ll-path" : "span";
+    const isFitted = widest.length > 0;
+    if (isFitted && column.format) widest[at] = Math.max(widest[at], widthOf(column, text));
     const made = element(
-      tag,
+      !column.format ? "span" : isAtEdge[at] && text ? "span.ll-number.ll-at-edge" : "span.ll-number",
       { title: text, role: "gridcell" },
       swatch,
-      column.isPath ? element("bdi", {}, text) : text,
+      isFitted && !column.format ? fitText(text, widths[at] - insetsOf(column), measure) || (text && "…") : text,
     );
     const reach = column.bar && `${100 * column.bar(row)}%`;
     if (reach) made.style.background = `linear-gradient(to right, var(--ll-bar) ${reach}, transparent ${reach})`;
@@ -100,7 +156,6 @@ export function createTable(ui, table) {
     element(
       isChosen(rows[at]) ? "div.ll-row.ll-chosen" : "div.ll-row",
       {
-        style,
         role: "row",
         tabIndex: -1,
         "aria-rowindex": at + 2,
@@ -108,12 +163,16 @@ export function createTable(ui, table) {
         onclick: (event) => chooseAt(at, event),
         onkeydown: (event) => keydown(event, at),
       },
-      columns.map((column) => cell(column, rows[at])),
+      columns.map((column, place) => cell(column, place, rows[at])),
     );
   // Tab stops at one row, which has to be among those in sight.
   const allowTab = () => ((rowElement(cursor) ?? list.box.querySelector("[aria-rowindex]") ?? {}).tabIndex = 0);
   const rowElement = (at) => list.box.querySelector(`[aria-rowindex="${at + 2}"]`);
-  const list = createList(makeRow, mostRows, header, allowTab);
+  const list = createList(makeRow, mostRows, header, () => {
+    allowTab();
+    // A number that has scrolled into sight may be longer than any that was measured.
+    if (columns.some(({ format }, at) => format && widths[at] < widest[at])) fitAgain();
+  });
 
   function keydown(event, at) {
     const moves = { ArrowUp: -1, ArrowDown: 1, PageUp: -mostRows, PageDown: mostRows, Home: -at, End: rows.length };
@@ -149,8 +208,7 @@ export function createTable(ui, table) {
     rows = table.rows();
     if (rows.length !== count) list.box.scrollTop = 0;
     if (columns[sortBy]) rows = sortRows(rows, columns[sortBy].value, descending);
-    style = { gridTemplateColumns: columns.map(widthOf).join(" ") };
-    Object.assign(header.style, style);
+    fit();
     list.box.ariaRowCount = rows.length + 1;
     fill(header, columns.map(heading));
     fill(caption, table.caption(rows));
@@ -162,5 +220,9 @@ export function createTable(ui, table) {
     if (ui.selected.size) list.scrollTo(rows.findIndex(isChosen));
   }
   Object.assign(list.box, { role: "grid", ariaLabel: "Table" });
-  return { box: element("div.ll-table", {}, caption, list.box), refresh, showSelection };
+  list.box.addEventListener("scroll", () => findEdges() && list.update());
+  // Changing a size while sizes are being reported is an error.
+  new ResizeObserver(() => requestAnimationFrame(fitAgain)).observe(list.box);
+  fill(box, caption, list.box);
+  return { box, refresh, showSelection };
 }
