@@ -54,6 +54,8 @@ jobs:
       - name: Use the command, with the system's own encoding
         run: lowerlens report sample_artifacts/bert.1.etdp.gz -o "${{ runner.temp }}/a report.html"
       - run: python -m pytest -n logical
+        # On Windows this is Git's, whose `cp` stands in for a runner in some tests.
+        shell: bash
         env:
           # The tests read their own files without naming an encoding.
           PYTHONUTF8: "1"

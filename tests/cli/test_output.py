@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import warnings
+from types import SimpleNamespace
 
 import click
 import pytest
@@ -84,6 +85,15 @@ def status_of(line, **variables):
 )
 def test_a_full_or_closed_stream_is_no_regression(line, status):
     assert status_of(line) == status
+
+
+def test_on_windows_a_glob_is_expanded_only_in_a_list_of_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("b.pte", "a.pte", "[a].pte"):
+        (tmp_path / name).touch()
+    monkeypatch.setattr(options, "sys", SimpleNamespace(platform="win32"))
+    words = ["?.pte", "[a].pte", "*.ptd", "-"]
+    assert options.expanded(words) == ("a.pte", "b.pte", "[a].pte", "*.ptd", "-")
 
 
 @pytest.mark.posix

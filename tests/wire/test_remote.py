@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import multiprocessing
 import pickle
 import socket
 import subprocess
@@ -9,7 +10,6 @@ import sys
 import threading
 import traceback
 from base64 import b64encode
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from edited import with_named_weights
 from lowerlens.base.addresses import shown_name, without_secrets
 from lowerlens.base.artifact import origin_of
 from lowerlens.base.progress import BYTES, Count
+from lowerlens.cli.lab_command import explorer_notebook
 from lowerlens.errors import FileError, LimitError, UsageError
 from lowerlens.wire.manifest import MANIFEST, write_manifest
 from lowerlens.wire.remote import http
@@ -289,8 +290,8 @@ def test_the_commands_take_addresses_and_repeat_no_login_or_signature(server, st
 def test_a_pickle_reads_on_unless_that_needs_a_secret(server, store):
     plain, signed = (open_source(server.serve("noise", NOISE) + query, "source") for query in ("", f"?{SIGNATURE}"))
     assert SECRET.encode() not in pickle.dumps([plain, signed])
-    with ProcessPoolExecutor(1) as pool:
-        assert pool.submit(plain.read, 1_000_000, 9).result() == NOISE[1_000_000:1_000_009]
+    with multiprocessing.Pool(1) as pool:
+        assert pool.apply_async(plain.read, (1_000_000, 9)).get(120) == NOISE[1_000_000:1_000_009]
     assert "pickled copy" in failure(pickle.loads(pickle.dumps(signed)).read, 1_000_000, 9)
 
 
@@ -428,6 +429,13 @@ def test_the_explorer_opens_a_typed_address(server):
     server.signature = SIGNATURE
     explorer = ll.explore(f" {served(server, 'tagger.pte')[0]}?{SIGNATURE}")
     assert [each.name for each in explorer.artifacts] == [f"{server.url}/tagger.pte"]
+
+
+def test_lab_writes_an_address_into_its_notebook_but_never_a_signed_one(server, tmp_path):
+    [address] = served(server, "tagger.pte")
+    assert f"ll.explore({address!r})" in explorer_notebook(tmp_path, (address,)).read_text()
+    result = cli("lab", f"{address}?{SIGNATURE}", "--folder", tmp_path / "new")
+    assert result.exit_code == 2 and SECRET not in result.output and not (tmp_path / "new").exists()
 
 
 def test_a_local_file_imports_no_network_code():

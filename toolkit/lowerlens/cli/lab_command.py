@@ -12,12 +12,14 @@ from typing import NoReturn
 
 import click
 
+from lowerlens.base.addresses import has_secret, is_address, shown_name
 from lowerlens.base.arguments import as_path
 from lowerlens.base.artifact import label_of
 from lowerlens.base.bridge import GIVEN_FILES
 from lowerlens.base.bundled_files import bundled_folder
-from lowerlens.base.errors import FileError
+from lowerlens.base.errors import FileError, UsageError
 from lowerlens.base.units import listed, printable
+from lowerlens.cli.options import expanded
 from lowerlens.formats.loader import load_together
 from lowerlens.wire.atomic_file import all_or_none, save_bytes
 
@@ -44,7 +46,7 @@ def explorer_notebook(folder: Path, files: tuple[str, ...]) -> Path:
     """A notebook of its own for these files, so that notes on other files are not lost."""
     from nbformat import v4
 
-    paths = [str(as_path(file).resolve()) for file in files]
+    paths = [file if is_address(file) else str(as_path(file).resolve()) for file in files]
     source = (
         f"# Press Shift+Enter to run this cell.\nimport lowerlens as ll\n\nll.explore({', '.join(map(repr, paths))})"
     )
@@ -80,6 +82,11 @@ def _with_server_options(command: Callable[..., None]) -> click.Command:
 def lab(arguments: tuple[str, ...], folder: str, port: int | None, ip: str | None) -> None:
     """Open JupyterLab on the tour, or on an explorer for each FILE. Other options, such as --no-browser, go to it."""
     files = _files_among(arguments)
+    if signed := next(filter(has_secret, files), None):
+        raise UsageError(
+            f"{shown_name(signed)}: its login or query would be written into a notebook. `lowerlens ADDRESS` opens it "
+            "and writes nothing."
+        )
     load_together(files)  # A bad file is reported here, not in the browser.
     root = Path(os.path.realpath(as_path(folder)))
     copy_notebooks(root)
@@ -100,7 +107,7 @@ def open_files(arguments: tuple[str, ...], port: int | None, ip: str | None) -> 
 
 
 def _files_among(arguments: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(each for each in arguments if not each.startswith("-"))
+    return expanded([each for each in arguments if not each.startswith("-")])
 
 
 def _serve(

@@ -85,7 +85,7 @@ class Chooser:
         try:
             if number not in files:
                 # Each has a folder of its own, so that it keeps its name and replaces no file that is open.
-                plain = re.sub(r"[/\\\0\n]", "_", name).strip(".") or "upload"
+                plain = re.sub(r"[/\\:\0\n]", "_", name).strip(".") or "upload"
                 (folder := _upload_folder() / f"upload-{next(_upload_numbers)}").mkdir()
                 files[number] = folder / plain
             with files[number].open("ab") as file:
