@@ -176,3 +176,17 @@ def test_a_diff_names_an_argument_that_is_sharded_anew():
 def test_lines_that_only_moved_add_no_collective():
     before = gzip.decompress((DATA / "mlp.txt.gz").read_bytes()).decode()
     assert ll.diff(before, before.replace(" line=", " line=1")).changes.empty
+
+
+def test_a_text_proto_spells_out_the_type_of_a_sharding():
+    module = ll.load(
+        """name: "m"
+        entry_computation_name: "main"
+        computations { name: "main" id: 1 root_id: 2 instructions {
+          name: "x" opcode: "parameter" id: 2 shape { element_type: F32 dimensions: 8 }
+          sharding { type: OTHER tile_assignment_dimensions: [4, 2] iota_reshape_dims: 8 last_tile_dims: REPLICATED }
+        } }
+        entry_computation_id: 1
+        """
+    )
+    assert rows(module.parameters, *SHARDS) == [((8,), (2,), 2, 8)]

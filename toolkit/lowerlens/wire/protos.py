@@ -58,7 +58,9 @@ def build_classes(*roots: Message) -> list[Any]:
             values = [
                 descriptor_pb2.EnumValueDescriptorProto(name=key, number=code) for key, code in kind.values.items()
             ]
-            file.enum_type.add(name=name, value=values)
+            # Inside a message of its own, so that two enums can have a value of one name.
+            file.message_type.add(name=name).enum_type.add(name="Values", value=values)
+            names[id(kind)] += ".Values"
             return names[id(kind)]
         message = file.message_type.add(name=name)
         groups = list(dict.fromkeys(field.one_of for field in kind.fields.values() if field.one_of))

@@ -168,8 +168,13 @@ _LITERAL = Message(
     u16s=Field(16, "bytes"),
     s16s=Field(17, "bytes"),
 )
-# Of OpSharding.Type. The others say nothing of an array's shards, and text has MANUAL for them all.
-REPLICATED, SINGLE_DEVICE, TILED, MANUAL = 0, 1, 3, 4
+_SHARDING_TYPE = Enum(
+    {"REPLICATED": 0, "MAXIMAL": 1, "TUPLE": 2, "OTHER": 3, "MANUAL": 4, "UNKNOWN": 5, "UNREDUCED": 6}
+)
+# The other types say nothing of an array's shards, and text is read as MANUAL for them all.
+REPLICATED, SINGLE_DEVICE, TILED, MANUAL = (
+    _SHARDING_TYPE.values[name] for name in ("REPLICATED", "MAXIMAL", "OTHER", "MANUAL")
+)
 # Text has its number of devices in its header, and a module has no field for that. It is kept as this attribute.
 DEVICES_ATTRIBUTE = b"lowerlens.devices"
 MESHES_ATTRIBUTE = b"xla.sdy.meshes"
@@ -182,11 +187,11 @@ _AXIS = Message(
     mesh_axis_index=Field(1, "int64"), sub_axis_info=group(2, pre_size=Field(1, "int64"), size=Field(2, "int64"))
 )
 _SHARDING = Message(
-    type=Field(1, "int32"),
+    type=Field(1, _SHARDING_TYPE),
     tile_assignment_dimensions=Field(3, "int64", True),
     tile_assignment_devices=Field(4, "int64", True),
     replicate_on_last_tile_dim=Field(6, "bool"),
-    last_tile_dims=Field(8, "int32", True),
+    last_tile_dims=Field(8, _SHARDING_TYPE, True),
     iota_reshape_dims=Field(9, "int64", True),
     iota_transpose_perm=Field(10, "int32", True),
     named_sharding=group(
