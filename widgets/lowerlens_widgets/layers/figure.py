@@ -69,7 +69,7 @@ def plot_layers(layers: Layers, measure: str | None = None) -> Figure:
         _draw_roofline(axes, points, fills, ceiling_of(layers))
         figures.name_points(axes, points[["intensity", "gflop_per_s"]].to_numpy(float), _dot_names(layers, points))
         figures.caption(axes, "Roofline")
-        legend = colouring.legend | {"other modules": NEUTRAL}
+        legend = {**colouring.legend, "other modules": NEUTRAL}
         figures.add_legend(
             figure, {figures.tail(label, 30): fill for label, fill in legend.items() if fill in set(fills)}
         )

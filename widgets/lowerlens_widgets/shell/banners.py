@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from lowerlens.base.artifact import Artifact, capabilities_of, findings_of, named_message
 from lowerlens.base.errors import LowerlensError
-from lowerlens.base.findings import Finding, Severity, with_place
+from lowerlens.base.finding_codes import Severity
+from lowerlens.base.findings import Finding, with_place
 from lowerlens.base.private_paths import without_private_paths
 from lowerlens.base.units import counted, printable
 

@@ -22,10 +22,10 @@ class FindingRows(NamedTuple):
 def with_rows(findings: Iterable[Finding], operations: pd.DataFrame) -> list[FindingRows]:
     """A delegate's call stands for all of its nodes, and a node for itself alone."""
     findings, rows_at = list(findings), defaultdict[OperationPlace, list[int]](list)
-    if any(each.about for each in findings):
-        for row, (method, instruction, node) in zip(*places_in(operations), strict=True):
-            for place in {(method, instruction, node), (method, instruction, None)}:
-                rows_at[place].append(row)
+    near = operations[operations["instruction"].isin({place[1] for each in findings for place in each.about})]
+    for row, (method, instruction, node) in zip(*places_in(near), strict=True):
+        for place in {(method, instruction, node), (method, instruction, None)}:
+            rows_at[place].append(row)
     return [FindingRows(each, sorted({row for place in each.about for row in rows_at[place]})) for each in findings]
 
 
