@@ -375,12 +375,15 @@ def test_the_explorer_works_by_keyboard_alone_and_its_saved_picture_is_of_what_i
 
 def test_a_tab_keeps_its_place_and_its_view_can_be_displayed_by_itself(notebook):
     page = notebook.page
-    view = notebook.show("ll.load(ll.sample('mobilenet_portable.pte')).show()")
-    view.locator(".ll-table .ll-list").evaluate("(list) => (list.scrollTop = 66)")
+    notebook.show("ll.load(ll.sample('mobilenet_portable.pte')).show()")
+    page.get_by_role("tab", name="Layout").click()
+    table = page.locator(".ll-table .ll-list:visible", has=page.get_by_title("Size", exact=True))
+    assert table.evaluate("(list) => { list.scrollTop = 66; return list.scrollTop; }") == 66
     page.get_by_role("tab", name="Frames").click()
     expect(page.get_by_label("Frame", exact=True)).to_be_visible(timeout=30_000)
-    page.get_by_role("tab").first.click()
-    assert view.locator(".ll-table .ll-list").evaluate("(list) => list.scrollTop") == 66
+    page.get_by_role("tab", name="Layout").click()
+    expect(table).to_have_js_property("scrollTop", 66)
+    notebook.wait_until("list(view.views)[view.selected_index] == 'layout'")
 
     notebook.run("display(view)\ndisplay(view.views['layout'])")
     tables = page.locator(".ll-view:visible .ll-table")

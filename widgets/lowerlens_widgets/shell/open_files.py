@@ -169,7 +169,7 @@ def _trace_of(buffer: str, files: Sequence[OpenFile]) -> int:
 
 
 def _loaded_again(files: Sequence[OpenFile], checkpoint: Sequence[str]) -> list[OpenFile]:
-    weights = {"weights": list(checkpoint)} if checkpoint else {}
+    weights: dict[str, Any] = {"weights": list(checkpoint)} if checkpoint else {}
     artifacts = load_together([each.source for each in files], **weights)
     # `load_together` would give a buffer to every trace.
     for at, file in enumerate(files):
@@ -182,4 +182,5 @@ def _loaded_again(files: Sequence[OpenFile], checkpoint: Sequence[str]) -> list[
 def _fullest(files: Sequence[OpenFile], first_new: int) -> int:
     """The position of a file that is no other's companion, as a trace beside its program. A new one comes first."""
     taken = _companion_kinds({each.artifact.kind for each in files})
-    return next(at for at in (*range(first_new, len(files)), *range(first_new)) if files[at].artifact.kind not in taken)
+    order = [*range(first_new, len(files)), *range(first_new)]
+    return next(at for at in order if files[at].artifact.kind not in taken)
