@@ -393,6 +393,65 @@ def test_a_tab_keeps_its_place_and_its_view_can_be_displayed_by_itself(notebook)
         expect(tables.nth(other).locator(".ll-chosen")).to_have_attribute("aria-rowindex", str(row))
 
 
+def open_tab(notebook, name):
+    notebook.page.get_by_role("tab", name=name).click()
+    return notebook.page.locator(".ll-view:visible")
+
+
+def test_a_step_selects_its_buffers_and_not_their_aliases_too(notebook):
+    notebook.show(f"{BRANCHES}.show()")
+    search = open_tab(notebook, "Schedule").get_by_label("Search")
+    type_into(search, "exp_kernel")
+    search.press("Enter")
+    notebook.wait_until("len(view.views['schedule'].selection) == 1")
+    expect(open_tab(notebook, "Memory").locator(".ll-details")).to_contain_text("2 bufferssize128 B")
+    assert notebook.value("int(view.selected.size_bytes.sum())") == "128"
+
+
+def test_passes_that_buttons_ran_all_run_again_and_can_be_stepped_back(notebook):
+    notebook.show("ll.load(ll.sample('migraphx_views.mxr')).show()")
+    view = open_tab(notebook, "Memory")
+    headline = view.locator(".ll-headline")
+    for name, lead in (
+        ("replace_allocate",) * 2,
+        ("dead_code_elimination", "2 passes"),
+        ("memory_coloring", "3 passes"),
+    ):
+        view.get_by_role("button", name=name, exact=True).click()
+        expect(headline).to_contain_text(lead)
+    view.get_by_label("ROCm").select_option("7.2.3")
+    expect(headline).to_contain_text(re.compile(r"3 passes.* 64 B \(ROCm 7\.2\.3\)"))
+    for name in ("memory_coloring", "dead_code_elimination", "replace_allocate"):
+        view.get_by_label("Previous pass").press("Enter")
+        expect(headline).to_contain_text(name)
+    # A pass goes on from the one on show.
+    view.get_by_role("button", name="memory_coloring", exact=True).click()
+    expect(headline).to_contain_text("2 passes")
+
+
+def test_a_logs_memory_follows_the_chosen_pass(notebook):
+    view = notebook.show("ll.load(ll.sample('migraphx_passes.log')).show()")
+    view.get_by_label("Next pass").click()
+    expect(view.locator(".ll-headline")).to_contain_text("dead_code_elimination")
+    view = open_tab(notebook, "Memory")
+    expect(view.get_by_label("After pass")).to_have_value("dead_code_elimination (line 87)")
+    expect(view.locator(".ll-headline")).to_contain_text("without offsets yet; 64 B is live")
+    view.get_by_label("After pass").press("ArrowUp")
+    expect(view.locator(".ll-headline")).to_contain_text("128 B is live")
+    expect(open_tab(notebook, "Findings")).to_be_visible()
+    expect(open_tab(notebook, "Rewrite").locator(".ll-headline")).to_contain_text("replace_allocate")
+
+
+def test_a_strip_of_18_passes_keeps_its_amounts_in_a_narrow_window(notebook):
+    notebook.page.set_viewport_size({"width": 900, "height": 1300})
+    first = "ll.load(ll.sample('migraphx_resnet.txt'))"
+    view = notebook.show("ll.migraphx.dead_code_elimination(" * 18 + first + ")" * 18 + ".show()")
+    amounts = view.locator(".ll-strip button > span:first-child")
+    expect(amounts).to_have_text([re.compile(r"\d MiB")] * 19)
+    assert amounts.evaluate_all("(all) => all.every((each) => each.scrollWidth <= each.clientWidth)")
+    notebook.page.set_viewport_size({"width": 1300, "height": 1300})
+
+
 def test_all_tabs_follow_the_mode(notebook):
     notebook.show("ll.load(ll.sample('ckernel_tiny.json')).show()").get_by_label("Mode", exact=True).select_option(
         "decode"

@@ -58,11 +58,13 @@ def saved_activations(subject: Subject) -> Iterator[Finding]:
     owner, source = (_largest(saved, name) for name in ("module", "source"))
     scan = blocks.loop and module.owners.named(blocks.loop.instruction).source
     target = f"the body of the scan{where(scan)}" if blocks.loop else "each layer"
+    # The CPU recomputes unrolled layers long before it needs them, and so holds several at once.
+    saves = "That saves" if blocks.loop else "On a GPU that saves"
     most = where(source if source != scan else None, owner)
     message = (
         f"{format_bytes(size)} of activations, {format_share(size, whole)} of the peak, is saved for the backward "
         f"pass{most and f', the largest part{most}'}. Wrap {target} in jax.checkpoint (nnx.remat, "
-        f"eqx.filter_checkpoint). That saves about {format_bytes(gain)}, for at most one more forward pass."
+        f"eqx.filter_checkpoint). {saves} about {format_bytes(gain)}, for at most one more forward pass."
     )
     yield subject.advice("saved_activations", message, scan or source, makers_of(subject, saved))
 

@@ -132,8 +132,7 @@ def wide_float(subject: Subject) -> Iterator[Finding]:
             return
         size = sizes[is_wide].reindex(at_peak(temporaries).index).sum()
         message += (
-            f" {format_bytes(size)} of the peak is in {dtype}. On a GPU or a TPU the change saves about "
-            f"{format_bytes(gain)}."
+            f" {format_bytes(size)} of the peak is in {dtype}. On a GPU the change saves about {format_bytes(gain)}."
         )
     yield subject.advice("wide_float", message, source, (each.instruction for each in (step, *wide.values())))
 
