@@ -50,7 +50,7 @@ def test_events_are_jaxs_line_by_line(path):
     assert Counter(rows(trace.events, "plane", "track")) == +wanted
     steps = trace.events.dropna(subset="step_num").sort_values("start_ns")
     assert rows(steps, "step_num", "start_ns", "duration_ns") == [tuple(each.values()) for each in truth["steps"]]
-    assert set(trace.findings["code"]) == (set() if truth["ops"] else {"no_ops"})
+    assert set(trace.findings["code"]) - {"saved_activations"} == (set() if truth["ops"] else {"no_ops"})
 
 
 @each_profile

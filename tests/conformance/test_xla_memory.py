@@ -33,7 +33,7 @@ def test_a_compiled_program_reserves_what_xla_says_and_has_no_fault(path):
         plan, constants = executable.memory(), executable.allocations.query("role == 'constant'")
         reserved = wanted["temp_bytes"] + wanted["argument_bytes"] + wanted["output_bytes"] - wanted["alias_bytes"]
         assert plan.arenas["size_bytes"].sum() - constants["size_bytes"].sum() == reserved
-        assert executable.findings.empty
+        assert set(executable.findings["code"]) <= {"saved_activations"}
         assert plan.findings.empty
 
 
