@@ -37,7 +37,8 @@ def _listed_arenas(plan: MemoryPlan) -> pd.DataFrame:
         OTHER_SPACES
     )
     is_plain &= arenas["arena"].map(owners["arena"].value_counts()).fillna(0) <= 1
-    return arenas[~is_plain | (np.arange(len(arenas)) == 0)]
+    is_plain.iloc[0] = False
+    return arenas[~is_plain]
 
 
 def _plan_data(plans: Sequence[tuple[str, MemoryPlan]]) -> tuple[pd.DataFrame, dict[str, Any]]:

@@ -27,7 +27,7 @@ def _coloured(plans: Sequence[MemoryPlan | None], colour_by: str | None) -> tupl
     tables = []
     for plan in plans:
         buffers = make_frame(BUFFERS, {}) if plan is None else plan.buffers
-        first = [] if plan is None else plan.arenas["arena"].head(1)
+        first = (buffers if plan is None else plan.arenas)["arena"].head(1)
         tables.append(buffers.assign(is_drawn=buffers["arena"].isin(first) & buffers["alias_of"].isna()))
     every = pd.concat(tables, ignore_index=True)
     ways = colourings(every, every["is_drawn"])
@@ -77,7 +77,8 @@ def _draw_peak(axes: Axes, plan: MemoryPlan, buffers: pd.DataFrame, colouring: C
     live = buffers.loc[on_device(plan.peak, plan.arenas).index]
     names = {fill: label for label, fill in colouring.legend.items()}
     labels = roles_of(live) if colouring.name == "role" else live["fill"].map(names)
-    sizes = live["size_bytes"].groupby(labels).sum().sort_values(ascending=False).to_dict()
+    totals = live["size_bytes"].groupby(labels).sum().sort_values(ascending=False)
+    sizes = {str(label): int(size) for label, size in totals.items()}
     drawn = set(buffers["fill"][buffers["is_drawn"]])
     sizes |= {label: 0 for label, fill in colouring.legend.items() if fill in drawn and label not in sizes}
     if unused := plan.breakdown["size_bytes"].sum() - sum(sizes.values()):
@@ -85,7 +86,7 @@ def _draw_peak(axes: Axes, plan: MemoryPlan, buffers: pd.DataFrame, colouring: C
     colours = [figures.colour(colouring.legend.get(label, NEUTRAL)) for label in sizes]
     bars = axes.barh(range(len(sizes)), list(sizes.values()), color=colours)
     axes.bar_label(bars, list(map(format_bytes, sizes.values())), padding=3, fontsize=8, color=figures.INK)
-    swatches = {"marker": "s", "s": 30, "clip_on": False, "transform": axes.get_yaxis_transform()}
+    swatches: dict[str, Any] = {"marker": "s", "s": 30, "clip_on": False, "transform": axes.get_yaxis_transform()}
     axes.scatter([-0.012] * len(sizes), range(len(sizes)), c=colours, **swatches)
     axes.tick_params(axis="y", pad=14)
     axes.set_yticks(range(len(sizes)), [figures.plain(figures.tail(label, 40)) for label in sizes])

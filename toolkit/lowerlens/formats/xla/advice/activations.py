@@ -56,7 +56,7 @@ def saved_activations(subject: Subject) -> Iterator[Finding]:
     saved = saved[saved["purpose"] == SAVED]
     size = int(saved["size_bytes"].sum())
     owner, source = (_largest(saved, name) for name in ("module", "source"))
-    scan = blocks.loop and module.owners.named(blocks.loop.instruction).source
+    scan = module.owners.named(blocks.loop.instruction).source if blocks.loop else None
     target = f"the body of the scan{where(scan)}" if blocks.loop else "each layer"
     # The CPU recomputes unrolled layers long before it needs them, and so holds several at once.
     saves = "That saves" if blocks.loop else "On a GPU that saves"

@@ -29,8 +29,8 @@ _KEPT = "The update{where} cannot work in place, because the old cache is still 
 def copied_caches(module: HloModule) -> dict[int, list[FlowNode]]:
     """For each argument that is such a cache, the steps and the carried values that hold an array like it anew."""
     by_shape: dict[str | None, list[int]] = defaultdict(list)
-    for number, each in module.arguments.items():
-        if each.role == CACHE and each.shape:
+    for number in module.flow.arguments:
+        if (each := module.arguments[number]).role == CACHE and each.shape:
             by_shape[hlo_text(each.shape)].append(number)
     if not by_shape:
         return {}

@@ -114,7 +114,7 @@ def wide_float(subject: Subject) -> Iterator[Finding]:
     if (count := sum(repeats[node] or 1 for node in wide.values())) < _LEAST_PRODUCTS:
         return
     first = next(iter(wide))
-    origin, dtype = values.origin(first), next(filter(_WIDE.__contains__, map(values.dtype, first.operands)))
+    origin, dtype = values.origin(first), next(each for each in _WIDE if each in map(values.dtype, first.operands))
     step = _step_around(module, origin) or wide[first]
     source = module.owners.named(origin).source or module.owners.of_steps[step].source
     if origin.opcode == "parameter" and origin.op_name:
