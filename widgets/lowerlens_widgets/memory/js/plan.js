@@ -84,11 +84,11 @@ export function planView(data, ui) {
   }
 
   const text = (title, column, more) => ({ title, value: (row) => column.at(row), ...more });
-  const tensor = text("Tensor", buffers.detail, { width: "minmax(120px, 1fr)" });
+  const tensor = text("Tensor", buffers.detail, { width: "minmax(110px, 1fr)" });
   const told = whole
     ? [
         text("Module", buffers.module, { isPath: true, width: "minmax(100px, 1fr)" }),
-        text("Role", buffers.purpose, { width: "minmax(115px, 1fr)" }),
+        text("Role", buffers.purpose, { width: "minmax(130px, 1fr)" }),
         tensor,
       ]
     : [
