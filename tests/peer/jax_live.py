@@ -148,6 +148,14 @@ def test_a_frameworks_wrappers_load_at_every_stage_and_from_shapes(function, arg
     assert allocated(shaped) == pytest.approx(reserved(compiled), abs=32)
 
 
+def test_an_equinox_model_that_is_jitted_itself_keeps_its_weights_as_arguments():
+    net, x = eqx_arguments()
+    for model, row in [(net, x[0]), shapes_of((net, x[0]))]:
+        program = ll.load(eqx.filter_jit(model), args=(row,))
+        modules = program.parameters.query("role == 'weights'")["module"]
+        assert (program.name, modules.tolist()) == ("MLP", ["layers/0", "layers/0", "layers/1", "layers/1"])
+
+
 def test_the_stages_of_nnx_name_their_own_arrays():
     lowered = nnx.jit(nnx_step, static_argnums=3).lower(*nnx_arguments(), 2)
     for program in map(ll.load, [lowered, lowered.compile()]):

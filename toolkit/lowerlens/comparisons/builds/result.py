@@ -115,9 +115,9 @@ class Comparison(ReportedResult):
             own = [*outcome.findings, *build.findings, *said, *timed]
             found += (each._replace(place=build.name) for each in own)
         if len(set(self._input_sizes) - {None}) > 1:
-            shapes = listed(f"{list(dims)} in {name}" for name, dims in self._inputs.items() if dims is not None)
-            message = f"The largest input is {shapes}. A build with a smaller one does less work, and so beats none"
-            found.append(finding("inputs_differ", f"{message} with a larger."))
+            least, *_, most = map(list, sorted((each for each in self._inputs.values() if each is not None), key=prod))
+            message = f"The builds' inputs range from {least} to {most}. A smaller input is less work, so its build"
+            found.append(finding("inputs_differ", f"{message} does not count as beating one with a larger input."))
         return findings_frame(found)
 
     @property

@@ -34,9 +34,7 @@ def run_builds(
         why = "no build is an ExecuTorch program without traces" if run else "run=False (--no-run) is given"
         raise UsageError(f"{listed(named)} would have no effect, since {why}.")
     others = [each for each in waiting if each not in runnable]
-    findings = _not_run(
-        others, "only ExecuTorch programs can be run here. For the time, give traces or what ll.profile records"
-    )
+    findings = _not_run(others, "to compare the times of such programs, give their traces or profiles as the builds")
     if not (run and runnable):
         return list(builds), findings + _not_run(runnable, "run=False (--no-run) was given")
     runtime = import_module(str(format_of(runnable[0].artifact).records_in))

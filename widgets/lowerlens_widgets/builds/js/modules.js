@@ -84,7 +84,8 @@ export function moduleTable(data, ui) {
     measure = phase.measures.find(({ column }) => column === measure.column) ?? phase.measures[0];
   });
   const chooseMeasure = changing((at) => (measure = phase.measures[at]));
-  const showChange = changing((on) => (isChange = on));
+  // The first build's own amounts say nothing of where the changes are.
+  const showChange = changing((on) => ([isChange, table.sortBy] = [on, on ? 2 : 1]));
   const fold = changing((on) => ([isFolded, open] = [on, ROOT]));
 
   function go(row) {

@@ -19,7 +19,8 @@ from lowerlens.formats.xla.thunks.executable import Executable
 def models_of(stage: Any, call: Call | None) -> tuple[Any, ...]:
     """What `model=` would be given, for a function that passes arrays by position. `stage` is JAX's own."""
     if call and framework_of(call.function) == "equinox":
-        return (*call.args, *call.kwargs.values())
+        # The function can be a model itself.
+        return (*call.args, *call.kwargs.values(), getattr(call.function, "__wrapped__", None))
     if (nnx := sys.modules.get("flax.nnx")) is None:
         return ()
     # flax.nnx keeps each module's graph beside its arrays, so the stage alone gives the module again.

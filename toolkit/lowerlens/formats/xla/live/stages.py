@@ -66,8 +66,10 @@ def _lowered(given: Any) -> Any:
 
 
 def _lower_call(call: Call) -> Any:
-    if framework_of(call.function) == "equinox" and any(map(is_shape, jax.tree.leaves((call.args, call.kwargs)))):
-        return _lower_filtered(call)
+    if framework_of(call.function) == "equinox":
+        leaves = jax.tree.leaves((call.function.__wrapped__, call.args, call.kwargs))
+        if any(map(is_shape, leaves)):
+            return _lower_filtered(call)
     return call.function.lower(*call.args, **call.kwargs)
 
 
@@ -78,16 +80,21 @@ def _lower_filtered(call: Call) -> Any:
     def is_dynamic(leaf: object) -> bool:
         return is_shape(leaf) or bool(equinox.is_array(leaf))
 
-    function = call.function
-    (args, kwargs), static = equinox.partition((call.args, call.kwargs), is_dynamic)
+    function, inner = call.function, call.function.__wrapped__
+    donates = [function.donate_rest if at else function.donate_first for at in range(len(call.args))]
+    # A model that is jitted itself becomes an argument, or its weights would be constants.
+    is_model = any(map(is_dynamic, jax.tree.leaves(inner)))
+    (args, kwargs), static = equinox.partition(((inner,) * is_model + call.args, call.kwargs), is_dynamic)
 
-    @wraps(function.__wrapped__, updated=())
     def outer(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = equinox.combine((args, kwargs), static)
-        return equinox.filter(function(*args, **kwargs), equinox.is_array)
+        results = args[0](*args[1:], **kwargs) if is_model else function(*args, **kwargs)
+        return equinox.filter(results, equinox.is_array)
 
-    donated = [at for at in range(len(args)) if (function.donate_rest if at else function.donate_first)]
-    return jax.jit(outer, donate_argnums=donated).lower(*args, **kwargs)
+    names = ["model", *(f"argument{at}" for at in range(len(call.args)))]
+    named = _named(outer, type(inner).__name__, names) if is_model else wraps(inner, updated=())(outer)
+    donated = [at for at, flag in enumerate([function.donate_rest] * is_model + donates) if flag]
+    return jax.jit(named, donate_argnums=donated).lower(*args, **kwargs)
 
 
 def _compile_exported(exported: Any, args: tuple[Any, ...] | None) -> Any:
