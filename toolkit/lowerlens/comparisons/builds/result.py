@@ -267,7 +267,7 @@ def modules_by_stage(result: Comparison) -> pd.DataFrame:
     for (name, shares), parts in zip(result._shares.items(), result._layers, strict=True):  # noqa: SLF001
         for stage in (*sorted(known, key=stages.order_of), None) if known and len(parts) == 1 else ():
             own = shares[shares["stage"] == stage] if stage else shares[shares["stage"].isna()]
-            table = stages.by_module(*parts.values(), own, has_ram=result._plans[name] is not None)  # noqa: SLF001
+            table = stages.by_module(next(iter(parts.values())), own, has_ram=result._plans[name] is not None)  # noqa: SLF001
             tables.append(table.assign(build=name, phase=stage, is_weights_partial=False))
     return stacked(MODULES, tables)
 

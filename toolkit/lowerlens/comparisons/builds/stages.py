@@ -39,7 +39,8 @@ def shares_of(layers: Iterable[Layers], plan: MemoryPlan | None) -> pd.DataFrame
         no_work = {"flops": 0, "is_flops_partial": False, "is_bound": False}
         parts += (each.assign(ram_bytes=each["size_bytes"], **no_work) for each in (plan.peak_by_module, unused))
     # The root and no module at all are one row here: neither lies in any module.
-    rows = stacked(_SHARES, parts).replace({"module": {"": None}})
+    rows = stacked(_SHARES, parts)
+    rows["module"] = rows["module"].mask(rows["module"] == "")
     sums = rows.groupby(_KEYS, dropna=False, sort=False).sum(min_count=1).reset_index()
     marks = {name: sums[name] > 0 for name in ("is_flops_partial", "is_bound")}
     return make_frame(_SHARES, sums.assign(**marks, **({"ram_bytes": None} if plan is None else {})))

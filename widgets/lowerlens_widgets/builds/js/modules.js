@@ -53,11 +53,12 @@ export function moduleTable(data, ui) {
     const [title, width] = [data.build.at(build), "minmax(76px, 104px)"];
     if (isChange && build > 0) {
       const [first, firstPartial] = [values, isPartial].map((each) => own(each[measure.column], 0));
+      // Two figures that are not whole have no known difference.
+      const change = (row) => (partial?.[row] || firstPartial?.[row] ? NaN : amounts[row] - first[row]);
       return {
         title,
-        // Two figures that are not whole have no known difference.
-        value: (row) => (partial?.[row] || firstPartial?.[row] ? NaN : amounts[row] - first[row]),
-        format: (change) => (Number.isNaN(change) ? "" : formatDifference(measure.column, change)),
+        value: (row) => Math.abs(change(row)),
+        format: (size, row) => (Number.isNaN(size) ? "" : formatDifference(measure.column, change(row))),
         width,
       };
     }
