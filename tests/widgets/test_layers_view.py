@@ -42,11 +42,11 @@ def test_a_stage_has_the_totals_and_medians_of_its_own_operations():
 
 
 def test_the_figure_names_its_dots_and_keeps_its_advice_inside():
-    advice = ("warning", "made_up", "Some workspace. " * 40)
+    advice = ("warning", "made_up", "XNNPACK_WORKSPACE " * 40)
     figure = layers_of(transformer_ops(), [advice]).plot()
     FigureCanvasAgg(figure).draw()
     _, words, roofline = figure.axes
     [text] = words.texts
-    assert text.get_text().count("workspace") == 40
+    assert text.get_text().count("XNNPACK_WORKSPACE") == 40
     assert text.get_window_extent().x1 <= figure.bbox.x1
     assert {each.get_text() for each in roofline.texts} >= {"head", "model.layers.*.mlp.up", "model.layers.*.attn.qkv"}

@@ -1,6 +1,5 @@
 """The figure of the layers view: the tree with bars beside an icicle, and a roofline where operations have rates."""
 
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -81,7 +80,7 @@ def _remarks(layers: Layers, measure: str, points: pd.DataFrame) -> list[str]:
     if len(said) > _MOST_REMARKS:
         said[_MOST_REMARKS:] = [f"The view has {counted(len(said) - _MOST_REMARKS, 'more remark')}."]
     said += [f"Roofline of {roofline_note(layers, points)}"] if len(points) else []
-    return [figures.plain(line) for text in (footnote(layers, measure), *said) for line in textwrap.wrap(text, 135)]
+    return [line for text in (footnote(layers, measure), *said) for line in figures.wrapped(text, 8, _TEXT_SHARE)]
 
 
 def _dot_names(layers: Layers, points: pd.DataFrame) -> dict[int, str]:
