@@ -27,6 +27,7 @@ from lowerlens.base.artifact import origin_of
 from lowerlens.base.progress import BYTES, Count
 from lowerlens.cli.lab_command import explorer_notebook
 from lowerlens.errors import FileError, LimitError, UsageError
+from lowerlens.formats.executorch.runtime.runners import choose_runner
 from lowerlens.wire.manifest import MANIFEST, write_manifest
 from lowerlens.wire.remote import http
 from lowerlens.wire.source import open_source
@@ -159,6 +160,16 @@ def test_a_file_that_changes_midway_is_an_error_and_never_a_mixture(server, head
     for _ in range(2):
         message = failure(source.read, 2_000_000, 10)
         assert message == f"{address}: has changed on the server since it was loaded. Load it again."
+
+
+def test_a_whole_file_is_never_taken_for_a_range_of_it(server):
+    source = open_source(server.serve("noise", NOISE), "source")
+    server.has_ranges = False
+    assert "no longer sends ranges" in failure(source.read, 1_000_000, 10)
+
+
+def test_a_runners_command_may_hold_an_address():
+    assert choose_runner(None, "run http://device.test/a?b {trace}").template[1] == "http://device.test/a?b"
 
 
 def test_a_small_file_without_a_version_comes_in_one_answer(server):

@@ -101,7 +101,9 @@ class Link:
     def __call__(self, spans: Sequence[Span]) -> list[bytes]:
         async def one(system: Any, span: Span) -> bytes:
             async def checked(response: aiohttp.ClientResponse) -> bytes:
-                if response.status != HTTPStatus.PARTIAL_CONTENT or _version_of(response) != self._version:
+                if response.status != HTTPStatus.PARTIAL_CONTENT:
+                    raise FileError("has changed, or its server no longer sends ranges of it. Load it again.")
+                if _version_of(response) != self._version:
                     raise changed()
                 return await _body(response, span)
 

@@ -152,7 +152,8 @@ def _split(command: str | Sequence[PathLike]) -> list[str]:
             raise UsageError(f"command cannot be split into words: {error}.") from error
     for word in command:
         check_type(word, "command", str | os.PathLike, described)
-        as_path(word, "command")
+        if "\0" in str(word):
+            raise UsageError("command must hold no null character.")
     return [os.path.expanduser(word) if at == 0 else os.fspath(word) for at, word in enumerate(command)]  # noqa: PTH111
 
 
