@@ -31,7 +31,7 @@ class _HubLink(http.Link):
 
     def headers(self) -> Mapping[str, str]:
         """The token is looked up each time, so that no pickle holds it."""
-        from huggingface_hub.utils import get_token_to_send
+        from huggingface_hub.utils import get_token_to_send  # type: ignore[attr-defined]
 
         return {"Authorization": f"Bearer {token}"} if (token := get_token_to_send(self._token)) else {}
 

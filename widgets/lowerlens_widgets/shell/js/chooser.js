@@ -143,7 +143,7 @@ export function createChooser(model, signal) {
   const typed = () => path.value.trim().replace(/^(['"])(.*)\1$/, "$2");
   const path = element("input.ll-entry", {
     "aria-label": "Path",
-    placeholder: "model.pte, then Enter; or drop files here",
+    placeholder: "A path or an address, then Enter; or drop files here",
     onkeydown: (event) => event.key === "Enter" && typed() && kernel.ask({ paths: [typed()] }),
   });
   const files = element("input", {
