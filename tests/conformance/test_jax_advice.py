@@ -6,14 +6,18 @@ import pytest
 
 import lowerlens as ll
 from common import read_json
-from corpus import each_in_corpus
+from corpus import GOLDEN, each_in_corpus
 
 UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 # What each promises to save, where it is not the peak.
 MEASURES = {"captured_constant": "executable_bytes"}
 
 
-@each_in_corpus("jax_models/*.bin.gz")
+def is_no_duplicate(path):
+    return GOLDEN in path.parents or not (GOLDEN / "jax_models" / path.name).exists()
+
+
+@each_in_corpus("jax_models/*.bin.gz", keep=is_no_duplicate)
 def test_the_peak_is_xlas_and_the_advice_is_of_the_planted_mistake(path):
     truth, program = read_json(path.with_name(path.name.replace("bin.gz", "truth.json"))), ll.load(path)
     sizes = program.memory().breakdown.set_index("role")["size_bytes"]

@@ -5,7 +5,7 @@ worked out here for one `Setup`.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -237,7 +237,9 @@ def footprint_of(methods: Sequence[Sequence[Allocation]], setup: Setup) -> tuple
     if loading > total:
         basis = "how far the peak is above the total, while a backend holds weights both as stored and in its own form"
         needs.append(Need("weights being loaded", "loading", loading - total, False, basis))
-    return needs, Ram(total, loading, mapped, tuple(left_out), *astuple(setup), needs)
+    return needs, Ram(
+        total, loading, mapped, tuple(left_out), setup.loader, setup.weight_cache, setup.shared_arenas, needs
+    )
 
 
 def needs_frame(needs: Iterable[Need]) -> pd.DataFrame:
