@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import test from "node:test";
-import { edgePoints, visibleRows } from "../lowerlens_widgets/graph/js/rows.js";
+import { visibleRows } from "../lowerlens_widgets/graph/js/rows.js";
+import { edgePoints } from "../lowerlens_widgets/graph/js/rows_drawing.js";
 import { crossings, trace } from "../lowerlens_widgets/graph/js/state.js";
 import { findSections, icicleLevels, sectionEdges } from "../lowerlens_widgets/layout/js/maps.js";
 import { changedPieces, fittedLines, foldedLines, linesNeeded } from "../lowerlens_widgets/memory/js/listing.js";

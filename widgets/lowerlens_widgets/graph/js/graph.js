@@ -10,7 +10,7 @@ import { ancestors, createTotals, groupsOf, stepsOf } from "./tree.js";
 const [LEAST_HEIGHT, MOST_HEIGHT, MOST_TO_FIT, PER_STEP] = [200, 600, 800, 64];
 // A neighbourhood may be drawn smaller than the graph is, to have all of it in sight.
 const [LABELLED_SCALE, NEIGHBOURHOOD_SCALE] = [0.4, 0.45];
-const [NEAR_LINK, TOGGLE, LEGEND] = [5, 24, 56];
+const [NEAR_LINK, TOGGLE, LEGEND, MOST_IN_SIGHT] = [5, 24, 56, 500];
 
 export function createGraph(data, ui, shared) {
   const { memory } = ui;
@@ -55,13 +55,16 @@ export function createGraph(data, ui, shared) {
   function aim(width, height) {
     camera = new Camera(width, height);
     const { root } = state.tree;
-    if (state.isNeighbourhood) camera.frame(boxOf(root), boxOf(state.inSight(state.chosen)), NEIGHBOURHOOD_SCALE);
-    else if (!(memory.graphPlace && returnToPlace(memory.graphPlace))) frameGroup(root);
+    if (state.isNeighbourhood) {
+      const fits = camera.scaleFor(boxOf(root)) >= NEIGHBOURHOOD_SCALE;
+      camera.frame(boxOf(root), boxOf(state.inSight(state.chosen)), fits ? NEIGHBOURHOOD_SCALE : LEGIBLE_SCALE);
+      isRevealWaiting = true;
+    } else if (!(memory.graphPlace && returnToPlace(memory.graphPlace))) frameGroup(root);
   }
 
   /** All the items if they fit, and otherwise the first, unless another is in sight already. */
   function bringIntoSight(items) {
-    const boxes = items.map(boxOf);
+    const boxes = items.slice(0, MOST_IN_SIGHT).map(boxOf);
     if (!state.isNeighbourhood) camera.scale = Math.max(camera.scale, LEGIBLE_SCALE);
     const all = boundsOf(boxes);
     if (items.length > 1 && camera.scaleFor(all) >= LEGIBLE_SCALE) {
