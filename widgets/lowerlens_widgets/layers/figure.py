@@ -25,6 +25,7 @@ from lowerlens.models.layers.unknowns import PARTIAL
 from lowerlens_widgets.layers.data import MEASURE_NAMES, footnote
 from lowerlens_widgets.layers.roofline import roofline_note, roofline_points
 from lowerlens_widgets.shell import figures
+from lowerlens_widgets.shell.fitting import shortened
 from lowerlens_widgets.shell.palette import NEUTRAL, by_part
 
 _OPENED_ROWS, _MOST_ROWS = 22, 40
@@ -69,9 +70,7 @@ def plot_layers(layers: Layers, measure: str | None = None) -> Figure:
         figures.name_points(axes, points[["intensity", "gflop_per_s"]].to_numpy(float), _dot_names(layers, points))
         figures.caption(axes, "Roofline")
         legend = {**colouring.legend, "other modules": NEUTRAL}
-        figures.add_legend(
-            figure, {figures.tail(label, 30): fill for label, fill in legend.items() if fill in set(fills)}
-        )
+        figures.add_legend(figure, {shortened(label, 30): fill for label, fill in legend.items() if fill in set(fills)})
     return figure
 
 
@@ -90,7 +89,7 @@ def _dot_names(layers: Layers, points: pd.DataFrame) -> dict[int, str]:
     groups = points["time_ns"].groupby([names, points["stage"].fillna("")])
     longest = groups.idxmax()[groups.sum().nlargest(_MOST_NAMES).index]
     return {
-        row: figures.plain(", ".join(filter(None, (figures.tail(names[row], _TREE_LETTERS), stage))))
+        row: figures.plain(", ".join(filter(None, (shortened(names[row], _TREE_LETTERS), stage))))
         for row, stage in zip(longest, points["stage"].fillna("")[longest], strict=True)
     }
 
@@ -102,7 +101,7 @@ def _draw_tree(axes: Axes, nodes: pd.DataFrame, measure: str, rows: Sequence[tup
         node, y = nodes.iloc[at], line + 0.5
         marks = f" ×{len(node['members'])}" if node["kind"] == "fold" else ""  # noqa: RUF001
         marks += " ◆" if node["is_odd"] and node["kind"] != "own" else ""
-        label = figures.tail(node["label"], max(_TREE_LETTERS - 2 * depth - len(marks), 8))
+        label = shortened(node["label"], max(_TREE_LETTERS - 2 * depth - len(marks), 8))
         axes.text(0.012 * depth, y, figures.plain(label) + marks, **style)
         is_partial = measure in PARTIAL and node[PARTIAL[measure]]
         if pd.isna(node[measure]) or (is_partial and not amounts[at]):
@@ -138,7 +137,7 @@ def _draw_icicle(axes: Axes, nodes: pd.DataFrame, amounts: Any, children: Sequen
     lefts = 0.6 + width * depths
     widths = np.where([amounts[children[node]].any() for node in at], width, 1 - lefts)
     labels = [
-        figures.tail(label, int(150 * each) - 1) for label, each in zip(nodes["label"].iloc[at], widths, strict=True)
+        shortened(label, int(150 * each) - 1) for label, each in zip(nodes["label"].iloc[at], widths, strict=True)
     ]
     figures.draw_boxes(axes, (lefts, tops, widths, heights), nodes["fill"].iloc[at], labels, linewidths=0.8)
 

@@ -89,7 +89,7 @@ def _draw_peak(axes: Axes, plan: MemoryPlan, buffers: pd.DataFrame, colouring: C
     swatches: dict[str, Any] = {"marker": "s", "s": 30, "clip_on": False, "transform": axes.get_yaxis_transform()}
     axes.scatter([-0.012] * len(sizes), range(len(sizes)), c=colours, **swatches)
     axes.tick_params(axis="y", pad=14)
-    axes.set_yticks(range(len(sizes)), [figures.plain(figures.tail(label, 40)) for label in sizes])
+    axes.set_yticks(range(len(sizes)), [figures.plain(label, 40) for label in sizes])
     axes.set(xlim=(0, 1.1 * max([1, *sizes.values()])), ylim=(len(sizes) - 0.4, -0.6), xticks=[])
     axes.spines["bottom"].set_visible(False)
     figures.caption(axes, f"Everything that is live at the peak, by {colouring.name}")

@@ -67,10 +67,6 @@ def wrapped(text: str, points: float, share_of_width: float = 0.98, weight: str 
     return lines
 
 
-def tail(path: str, most: int) -> str:
-    return shortened(path, most)
-
-
 def colour(fill: int) -> str:
     return PALETTE[fill] if fill >= 0 else GREY
 
