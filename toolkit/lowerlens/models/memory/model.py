@@ -203,7 +203,7 @@ class MemoryPlan(Model):
     def _main_figures(self) -> Table:
         """What is live at the peak."""
         if is_whole(self):
-            return table_of(self.breakdown, noun="role")
+            return table_of(self.breakdown, None, "role")
         table = self.peak[["name", "module", "role", "detail", "size_bytes"]]
         return table_of(table.dropna(axis="columns", how="all") if len(table) else table, noun="live buffer")
 
