@@ -5,7 +5,7 @@ from typing import NamedTuple
 from lowerlens.base.artifact import Artifact, capabilities_of, findings_of, named_message
 from lowerlens.base.errors import LowerlensError
 from lowerlens.base.finding_codes import Severity
-from lowerlens.base.findings import Finding, with_place
+from lowerlens.base.findings import Finding
 from lowerlens.base.private_paths import without_private_paths
 from lowerlens.base.units import counted, printable
 
@@ -41,4 +41,6 @@ def _errors(artifact: Artifact, is_own: bool) -> list[Banner]:
 
 
 def _with_place(found: Finding) -> str:
-    return found.message if (found.place or "").casefold() in found.message.casefold() else with_place(found)
+    """The place comes last, so that a banner begins with what is wrong."""
+    is_said = (found.place or "").casefold() in found.message.casefold()
+    return found.message if is_said else f"{found.message} ({found.place})"

@@ -170,13 +170,13 @@ class Holder(Answering):
         return carried.view if carried else None, name
 
     def _answer(self, request: dict[str, Any], buffers: list[Any]) -> dict[str, Any] | None:
+        if "toView" in request:
+            carried = self._carried.get(request["toView"])
+            return carried.view._answer(request, buffers) if carried else None  # noqa: SLF001
         if "finding" in request and self._content.select_finding:
             self._content.select_finding(request["finding"])
             return None
-        if "toView" not in request:
-            return self._answer_own(request, buffers)
-        carried = self._carried.get(request["toView"])
-        return carried.view._answer(request, buffers) if carried else None  # noqa: SLF001
+        return self._answer_own(request, buffers)
 
     def close(self) -> None:
         super().close()

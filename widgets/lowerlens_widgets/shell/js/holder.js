@@ -41,9 +41,8 @@ export function createHolder(model, modules, signal) {
     const request = (wanted = { at });
     show();
     await kernel.tell({ tab: at });
-    if (wanted !== request || model.get("_layout").open !== at) return;
-    wanted = null;
-    show();
+    request.isOver = true;
+    if (wanted === request && model.get("_layout").open === at) wanted = null;
   }
 
   function draw(number, module) {
@@ -88,6 +87,7 @@ export function createHolder(model, modules, signal) {
   }
 
   function follow() {
+    if (wanted?.isOver) wanted = null;
     show();
     acknowledge(model);
   }
