@@ -25,7 +25,7 @@ from lowerlens.wire.source import Extent, Source, keep_readable
 _ABANDONED_AFTER_S = 24 * 3600
 # Moving files takes an instant, so one that holds them for longer has been stopped.
 _PATIENCE_S = 10
-_BUSY_PAUSES_S = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
+_BUSY_TRIES, _BUSY_PAUSE_S = 200, 0.01
 
 
 @dataclass(frozen=True)
@@ -168,11 +168,11 @@ def _move_all(saves: Sequence[_Save]) -> None:
 
 def _replace(source: Path, target: Path) -> None:
     """Windows refuses while anyone has either file open, as a virus scanner or another save has for a moment."""
-    for pause_s in _BUSY_PAUSES_S if sys.platform == "win32" else ():
+    for _ in range(_BUSY_TRIES if sys.platform == "win32" else 0):
         with suppress(PermissionError):
             source.replace(target)
             return
-        time.sleep(pause_s)
+        time.sleep(_BUSY_PAUSE_S)
     source.replace(target)
 
 
