@@ -36,8 +36,10 @@ class Call:
         """That of the first neighbour, with its call and its module, that is in this call too."""
         if len(self.instances) == 1:
             return self.shared
-        paths = (path[: self.depth] for call, path in neighbours if self.holds(call))
-        return next((path for path in paths if path in self.instances), None)
+        for call, path in neighbours:
+            if self.holds(call) and path[: self.depth] in self.instances:
+                return path[: self.depth]
+        return None
 
 
 def _depth(call: Call, modules: set[ModulePath], is_whole: bool) -> int:
@@ -63,9 +65,9 @@ class Calls:
         """`anchors` has the frame and the module of each instruction that uses a weight."""
         frames = stacks.frames
         lines: dict[int, set[ModulePath]] = defaultdict(set)
-        for frame, path in anchors:
-            if frame in frames:
-                lines[frame].add(path)
+        for number, path in anchors:
+            if number in frames:
+                lines[number].add(path)
         calls: dict[tuple[int, str], Call] = {}
         # A caller's frame has a lower number, so callees come first.
         for number in reversed(frames):

@@ -1,7 +1,7 @@
 """Who reads whose result, seen through tuples, bitcasts, calls and whatever a loop hands on unchanged."""
 
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from lowerlens.formats.xla.hlo.index import COLLECTIVE, Body, Index, Indexed, is_done
@@ -10,6 +10,7 @@ from lowerlens.wire.limits import check_limit
 CALLERS = ("while", "conditional", "call")
 _OPENED = ("fusion", "async-start", "conditional")
 _RENAMING = ("bitcast", "opt-barrier", "add-dependency", "domain")
+_IDLE = frozenset(("get-tuple-element", "tuple", "parameter", "constant", *_RENAMING))
 
 
 @dataclass(eq=False, slots=True)
@@ -46,6 +47,8 @@ def _member(held: _Held, position: int) -> _Held:
 
 
 def _leaves(held: _Held) -> list[FlowNode]:
+    if isinstance(held, FlowNode):
+        return [held]
     found: dict[FlowNode, None] = {}
     waiting, opened = [held], set[int]()
     while waiting:
@@ -58,7 +61,7 @@ def _leaves(held: _Held) -> list[FlowNode]:
 
 
 def _link(held: _Held, consumer: FlowNode) -> None:
-    for producer in [held] if isinstance(held, FlowNode) else _leaves(held):
+    for producer in _leaves(held):
         producer.consumers.append(consumer)
         consumer.producers.append(producer)
 
@@ -84,7 +87,10 @@ class Flow:
         for position, member in enumerate(result if isinstance(result, list) else [result]):
             for node in _leaves(member):
                 node.outputs += (position,)
-        self.by_instruction = {node.instruction: node for node in self.steps}
+
+    @cached_property
+    def by_instruction(self) -> dict[Indexed, FlowNode]:
+        return {node.instruction: node for node in self.steps}
 
     def callers_of(self, each: Indexed) -> list[Indexed]:
         """The containers around a step, from the entry's on."""
@@ -98,8 +104,11 @@ class Flow:
         self._entered.add(body)
         held: dict[Indexed, _Held] = {}
         for each in body.instructions:
-            operands, opcode = [held.get(operand) for operand in each.operands], each.opcode
-            if opcode == "get-tuple-element":
+            operands, opcode = list(map(held.get, each.operands)), each.opcode
+            if opcode not in _IDLE:
+                self.steps.append(node := FlowNode(each, each.name, len(self.steps), caller, region))
+                held[each] = self._run(node, operands, depth + 1)
+            elif opcode == "get-tuple-element":
                 held[each] = _member(_member(operands, 0), each.stored.tuple_index)
             elif opcode == "tuple":
                 held[each] = operands
@@ -109,12 +118,9 @@ class Flow:
                 held[each] = _member(given, each.stored.parameter_number)
             elif opcode == "parameter":
                 held[each] = self.arguments[each.stored.parameter_number] = FlowNode(each, each.name)
-            elif opcode == "constant":
+            else:
                 held[each] = constant = FlowNode(each, each.name)
                 self.constants.append(constant)
-            else:
-                self.steps.append(node := FlowNode(each, each.name, len(self.steps), caller, region))
-                held[each] = self._run(node, operands, depth + 1)
         return held.get(body.root) if body.root else None
 
     def _are_new(self, bodies: list[Body]) -> bool:
@@ -186,7 +192,11 @@ class FusedFlow(Flow):
             members = operands[0] if is_done(each) and isinstance(operands[0], list) else operands
             return [self._part(node, member) for member in members]
         for operand in operands:
-            _link(operand, node)
+            if isinstance(operand, FlowNode):
+                operand.consumers.append(node)
+                node.producers.append(operand)
+            else:
+                _link(operand, node)
         return node
 
     def _part(self, whole: FlowNode, given: _Held) -> FlowNode:

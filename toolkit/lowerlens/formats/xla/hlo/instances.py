@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from math import prod
 from typing import NamedTuple
 
-from lowerlens.formats.xla.hlo.calls import Calls
+from lowerlens.formats.xla.hlo.calls import Call, Calls
 from lowerlens.formats.xla.hlo.flow import FlowNode
 from lowerlens.formats.xla.hlo.index import Indexed
 from lowerlens.formats.xla.hlo.roles import OPTIMIZER, Roles
@@ -78,13 +78,14 @@ class Instances:
             returned = uses.gradients_returned([*trees.values(), list(self.paths)])
             waiting = [(node, frozenset([at])) for at, node in returned.items()]
         found: dict[FlowNode, frozenset[int]] = {}
+        nothing, views = frozenset[int](), self._views
         while waiting:
             node, weights = waiting.pop()
-            known, stage = found.get(node, frozenset()), stages.get(node)
+            known, stage = found.get(node, nothing), stages.get(node)
             # Clipping joins all gradients in one scalar.
             if weights <= known or len(known) > MOST_SOURCES or stage in (FORWARD, RECOMPUTE) or is_scalar(node):
                 continue
-            found[node] = known | weights
+            found[node] = known | weights if known else weights
             producers, opcode = node.producers, node.instruction.opcode
             if node in uses.products and not uses.is_optimizers(node):
                 producers = producers[2:3]
@@ -92,7 +93,7 @@ class Instances:
                 producers = producers[:1]
             elif (stage or opcode == "reduce-window") and weights.isdisjoint(self._multiplied) and not is_move(node):
                 continue
-            waiting += ((each, weights) for each in producers if each not in self._views)
+            waiting += [(each, weights) for each in producers if each not in views]
         return found
 
     def _is_update(self, weight: FlowNode, reader: FlowNode) -> bool:
@@ -172,33 +173,33 @@ class Instances:
 
     def places(self) -> dict[Indexed, Place]:
         """Of the instructions that JAX named, and of all products. An optimizer's are in no module."""
-        uses, stages = self._uses, self._uses.stages
-        inside = uses.flow.steps
+        uses, stages, frames = self._uses, self._uses.stages, self._uses.frames
+        inside = [node for node in uses.flow.steps if node.instruction not in uses.flow.results]
         if uses.is_training:
-            inside = [node for node in inside if stages.get(node, BACKWARD) or node in uses.feeding]
-            inside = [node for node in inside if node not in uses.products or not uses.is_optimizers(node)]
+            feeding, outside = uses.feeding, set(filter(uses.is_optimizers, uses.products))
+            inside = [
+                node for node in inside if (stages.get(node, BACKWARD) or node in feeding) and node not in outside
+            ]
         anchors = self._anchors(inside)
-        frames = {node: node.instruction.stored.metadata.stack_frame_id for node in inside}
-        calls = Calls(self._stacks, ((frames.get(node, 0), place.path) for node, place in anchors.items()))
+        calls = Calls(self._stacks, ((frames[node], place.path) for node, place in anchors.items()))
         before, after = _nearest(inside, anchors, is_before=True), _nearest(inside, anchors, is_before=False)
-        found, unsure = dict(anchors), []
+        called = {node: (calls.around(frames[node]), place.path) for node, place in anchors.items()}
+        found, unsure = dict(anchors), list[tuple[FlowNode, Call]]()
         for node in inside:
             is_shared = node.instruction.opcode in SHAREABLE and uses.sources.get(node) == frozenset()
             if node in found or is_shared or not (node in stages or node in uses.products):
                 continue
+            neighbours = [called[each] for each in (before.get(node), after.get(node)) if each]
             if node in self._views:
                 found[node] = Place(self._path(self._views[node]), "weight")
-                continue
-            neighbours = [each for each in (before.get(node), after.get(node)) if each]
-            if frames[node] not in self._stacks.frames:
-                if len(neighbours) == 2 and (path := common_path(anchors[each].path for each in neighbours)):
-                    found[node] = Place(path, "neighbour")
             elif call := calls.around(frames[node]):
-                path = call.instance_of((calls.around(frames[each]), anchors[each].path) for each in neighbours)
-                if path is None:
+                if (path := call.instance_of(neighbours)) is None:
                     unsure.append((node, call))
                 elif path:
                     found[node] = Place(path, "stack")
+            elif frames[node] not in self._stacks.frames and len(neighbours) == 2:
+                between = common_path(path for _, path in neighbours)
+                found |= {node: Place(between, "neighbour")} if between else {}
         for node, call in unsure:
             placed = ((calls.around(frames.get(each, 0)), found[each].path) for each in node.producers if each in found)
             if path := call.instance_of(placed) or call.shared:
@@ -208,14 +209,13 @@ class Instances:
     def _by_instruction(self, found: dict[FlowNode, Place]) -> dict[Indexed, Place]:
         """A fusion is where its results are, as it is named after them."""
         places: dict[Indexed, Place] = {}
-        parts = [(node.instruction, place) for node, place in found.items() if not node.is_container]
+        parts = [(node.instruction, place) for node, place in found.items()]
         parts += ((each, found[end]) for each, ends in self._uses.flow.results.items() for end in ends if end in found)
         for each, place in parts:
             known = places.setdefault(each, place)
             if known.path != place.path:
                 places[each] = known._replace(path=common_path([known.path, place.path]))
-        loops = (node for node in found if node.is_container and node.instruction not in self._uses.flow.results)
-        return {node.instruction: found[node] for node in loops} | places
+        return places
 
 
 def _nearest(steps: list[FlowNode], anchors: dict[FlowNode, Place], *, is_before: bool) -> dict[FlowNode, FlowNode]:

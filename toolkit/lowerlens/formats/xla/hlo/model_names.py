@@ -8,10 +8,10 @@ from typing import NamedTuple
 from lowerlens.base.errors import ArgumentTypeError, MismatchError
 from lowerlens.formats.xla.hlo.index import Indexed
 from lowerlens.formats.xla.hlo.module import HloModule
-from lowerlens.formats.xla.hlo.roles import WEIGHTS, Roles
+from lowerlens.formats.xla.hlo.naming import Naming
+from lowerlens.formats.xla.hlo.roles import WEIGHTS
 from lowerlens.formats.xla.hlo.schema import shape_of
 from lowerlens.formats.xla.hlo.scopes import is_by_position, keys_of
-from lowerlens.formats.xla.hlo.uses import Uses
 
 
 class Leaf(NamedTuple):
@@ -94,7 +94,7 @@ def name_arguments(module: HloModule, trees: Sequence[Tree]) -> str | None:
     if not lists:
         is_named = any(_is_named_already(tree, arguments) for tree in trees)
         return None if is_named else "no argument is passed by position, or has the keys of its arrays"
-    roles = Roles(Uses(module.index)).roles
+    roles = Naming(module.index, module.stacks).roles.roles
 
     def weights(among: Iterable[Indexed]) -> int:
         return sum(roles.get(each.stored.parameter_number) == WEIGHTS for each in among)

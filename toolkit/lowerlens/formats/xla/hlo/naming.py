@@ -36,7 +36,7 @@ class Naming:
     @cached_property
     def _uses(self) -> Uses:
         with collector_paused():
-            return Uses(self._index)
+            return Uses(self._index, set(self._products))
 
     @cached_property
     def roles(self) -> Roles:

@@ -1,13 +1,12 @@
 """How a program uses its arguments: what each value is made from, which feed the model, and which come back changed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from functools import cached_property
 from typing import TypeAlias
 
 from lowerlens.formats.xla.fields import text
 from lowerlens.formats.xla.hlo.flow import FlowNode, FusedFlow
-from lowerlens.formats.xla.hlo.index import COLLECTIVE, Index
-from lowerlens.formats.xla.hlo.products import is_product
+from lowerlens.formats.xla.hlo.index import COLLECTIVE, Index, Indexed
 from lowerlens.formats.xla.hlo.scopes import BACKWARD, FORWARD, RECOMPUTE, is_traced, stage_of
 
 # The numbers of the arguments that a value is made from, or None for too many to be a prepared weight.
@@ -45,16 +44,17 @@ def factors_of(product: FlowNode) -> list[FlowNode]:
 
 
 class Uses:
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: Index, products: Set[Indexed]) -> None:
         self.flow = flow = FusedFlow(index)
         root = index.entry.root
         shape = root.stored.shape if root else None
         self.output_dims = [tuple(each.dimensions) for each in (shape.tuple_shapes or [shape] if shape else ())]
-        self.products = {node: None for node in flow.steps if is_product(node.instruction)}
+        self.products = {node: None for node in flow.steps if node.instruction in products}
         # Of the nodes that JAX named. XLA leaves most of its own without a name.
         self.stages: dict[FlowNode, str | None] = {}
         self.sources: dict[FlowNode, Sources] = {node: frozenset([at]) for at, node in flow.arguments.items()}
         self.sources |= dict.fromkeys(flow.constants, _NONE)
+        self.frames: dict[FlowNode, int] = {}
         self.past_a_product: set[FlowNode] = set()
         self._read_stages()
         self.is_training = BACKWARD in self.stages.values()
@@ -63,17 +63,19 @@ class Uses:
     def _read_stages(self) -> None:
         known: dict[bytes, tuple[bool, str | None]] = {}
         for node in self.flow.steps:
-            if (name := node.instruction.stored.metadata.op_name) not in known:
+            metadata = node.instruction.stored.metadata
+            self.frames[node] = metadata.stack_frame_id
+            if (name := metadata.op_name) not in known:
                 known[name] = is_traced(text(name)), stage_of(text(name))
             is_named, stage = known[name]
             if is_named:
                 self.stages[node] = stage
 
     def _read_sources(self) -> None:
-        sources, deep = self.sources, self.past_a_product
+        sources, deep, has_loops = self.sources, self.past_a_product, bool(self.flow.carries)
         for node in self.flow.steps:
             producers, opcode = node.producers, node.instruction.opcode
-            for each in producers:
+            for each in producers if has_loops else ():
                 if each.member is not None:
                     self._read_carry(each)
             if opcode in LOOKUPS and producers and len(dims_of(producers[0])) > 2:
