@@ -12,7 +12,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import count, takewhile
 
 _URL = r"(?!file:)[A-Za-z][\w+.-]{1,30}://"
 _LOGIN = r"[\w.-]{1,64}@[\w.-]{1,255}:"
@@ -56,6 +56,11 @@ _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 def _slashed(path: str) -> str:
     path = _PREFIX.sub("", path.replace("\\", "/"))
     return posixpath.normpath(re.sub(r"^///+", "//", path))
+
+
+def common_start(texts: Sequence[str]) -> str:
+    """Letter by letter, as `os.path.commonprefix`, which Python 3.15 deprecates."""
+    return "".join(own[0] for own in takewhile(lambda own: len(set(own)) == 1, zip(*texts, strict=False)))
 
 
 def _below(path: str, folder: str) -> str | None:
@@ -114,7 +119,7 @@ class _Machine:
 
     def tails(self, paths: Sequence[str]) -> list[str]:
         """For paths with one last part. They also keep their own folder, if all lie in what may be one project."""
-        common = posixpath.dirname(os.path.commonprefix(paths))  # noqa: RUF071
+        common = posixpath.dirname(common_start(paths))
         if len(paths) == 1 or not self.may_be_project(common) or common.count("/") < 2:
             return [self.last_part(path) for path in paths]
         return [

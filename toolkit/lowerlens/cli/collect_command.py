@@ -1,7 +1,6 @@
 """The command that adds traces to a history."""
 
 import glob
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ import click
 
 import lowerlens
 from lowerlens.base.errors import UsageError
+from lowerlens.base.private_paths import common_start
 from lowerlens.cli import options
 from lowerlens.cli.output import closed_pipe_forgiven, complain, say
 
@@ -84,8 +84,8 @@ def _may_be_matches(paths: list[Path]) -> bool:
 
 
 def _narrowest_pattern(names: Sequence[str]) -> str:
-    start = os.path.commonprefix(names)  # noqa: RUF071 - They are names, not paths.
-    end = os.path.commonprefix([name.removeprefix(start)[::-1] for name in names])[::-1]  # noqa: RUF071
+    start = common_start(names)
+    end = common_start([name.removeprefix(start)[::-1] for name in names])[::-1]
     return glob.escape(start) if len(set(names)) == 1 else f"{glob.escape(start)}*{glob.escape(end)}"
 
 
