@@ -50,7 +50,7 @@ def _leaves(held: _Held) -> list[FlowNode]:
     if isinstance(held, FlowNode):
         return [held]
     found: dict[FlowNode, None] = {}
-    waiting, opened = [held], set[int]()
+    waiting, opened = list[_Held]([held]), set[int]()
     while waiting:
         if isinstance(held := waiting.pop(), FlowNode):
             found[held] = None
