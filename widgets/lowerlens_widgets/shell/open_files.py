@@ -182,5 +182,5 @@ def _loaded_again(files: Sequence[OpenFile], checkpoint: Sequence[str]) -> list[
 def _fullest(files: Sequence[OpenFile], first_new: int) -> int:
     """The position of a file that is no other's companion, as a trace beside its program. A new one comes first."""
     taken = _companion_kinds({each.artifact.kind for each in files})
-    order = [*range(first_new, len(files)), *range(first_new)]
+    order: list[int] = [*range(first_new, len(files)), *range(first_new)]
     return next(at for at in order if files[at].artifact.kind not in taken)
