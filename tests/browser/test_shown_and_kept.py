@@ -52,7 +52,7 @@ def test_left_heavy_details_hold_a_whole_call_and_a_pan_takes_the_table_along(pa
 def test_the_peak_accounts_for_every_buffer_and_thin_ones_keep_their_colours(page, tmp_path):
     names = [f"b{at}" for at in range(700)]
     opened(page, plan_of([*((name, 1, []) for name in names), ("all", 1, names)]), tmp_path)
-    expect(page.locator(".ll-details")).to_contain_text("695 Bin 695 smaller buffers")
+    expect(page.locator(".ll-details")).to_contain_text("695 Bin 695 more buffers of up to 1 B")
     column = page.locator("canvas").evaluate(
         "(canvas) => [...canvas.getContext('2d').getImageData(canvas.width - 12, 100, 1, 255).data]"
     )
