@@ -133,7 +133,7 @@ def bridged(edges: Sequence[Edge], is_kept: list[bool]) -> list[Edge]:
 def _partners(awaits: "pd.Series[int]", position: Mapping[int, int]) -> _Ints:
     """By position, the other end of each asynchronous start and done. Any other step is its own."""
     partners = np.arange(len(position))
-    for done, start in awaits.dropna().items():
+    for done, start in zip(awaits.dropna().index.tolist(), awaits.dropna().tolist(), strict=True):
         if done in position and start in position:
             partners[position[done]], partners[position[start]] = position[start], position[done]
     return partners
@@ -148,7 +148,7 @@ def _keeps_pairs(repeat: Repeat, partners: _Ints) -> bool:
 def _labels(steps: pd.DataFrame, partners: _Ints) -> list[int]:
     """Equal for steps that differ only in the numbers within their names, and are as far from their partners."""
     names = steps["name"].fillna("").str.replace(_NUMBERING, "", regex=True)
-    distances = partners - np.arange(len(steps))
+    distances = pd.Series(partners - np.arange(len(steps)))
     codes = (pd.factorize(column)[0] for column in (names, distances, *(steps[name] for name in _LABELS)))
     labels: list[int] = distinct_rows(*codes)[0].tolist()
     return labels

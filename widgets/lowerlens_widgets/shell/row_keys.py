@@ -12,8 +12,9 @@ PART = "\n"
 
 def row_keys(table: pd.DataFrame) -> "pd.Series[Any]":
     """From the columns that tell the rows apart. Rows that agree in all of them go by their order."""
-    first, *others = (table[name].astype("str").fillna("") for name in table.columns)
-    keys = first.str.cat(others, sep=" ") if others else first
+    keys, *others = (table[name].astype("str").fillna("") for name in table.columns)
+    for other in others:
+        keys = keys + " " + other
     return keys + " " + keys.groupby(keys).cumcount().astype("str")
 
 
