@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import count, pairwise
+from itertools import pairwise
 from pathlib import PurePath
 from typing import Any
 
@@ -139,7 +139,7 @@ class Followed:
     trend: list[Any] = field(default_factory=list)
     modules: list[pd.DataFrame] = field(default_factory=list)
     changes: list[pd.DataFrame] = field(default_factory=list)
-    numbers: Iterator[int] = field(default_factory=count)
+    series_count: int = 0
 
     def add(self, labels: Mapping[str, str], builds: Mapping[str, list[Profile]]) -> None:
         """Each build of a model is reviewed against the one before, phase by phase."""
@@ -158,7 +158,8 @@ class Followed:
         self, labels: dict[str, Any], profiles: list[Profile], before: tuple[str, SideTimes, Ints] | None
     ) -> tuple[SideTimes, Ints]:
         side = gather(profiles)
-        series = np.fromiter(self.numbers, np.int64, len(side.operations))
+        series = self.series_count + np.arange(len(side.operations), dtype=np.int64)
+        self.series_count += len(series)
         if before is not None:
             previous_build, previous_side, previous_series = before
             found = judge(previous_side, side)
