@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -8,7 +9,8 @@ from lowerlens.base.private_paths import shared_json, shared_path, shared_paths,
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     (folder := tmp_path / "ada" / "speech").mkdir(parents=True)
-    monkeypatch.setenv("HOME", str(folder.parent))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(folder.parent))
     monkeypatch.chdir(folder)
     return folder
 
@@ -92,7 +94,8 @@ def test_a_sentence_goes_on_after_a_path(project):
 
 
 def test_a_folder_that_is_there_may_have_any_name(project):
-    (folder := project.parent / 'a; b: "c" x.py (1) d e f g h i').mkdir()
+    odd = "" if os.name == "nt" else ': "c"'
+    (folder := project.parent / f"a; b{odd} x.py (1) d e f g h i").mkdir()
     assert without_private_paths(f"{folder}/model.pte: is cut off") == "model.pte: is cut off"
 
 

@@ -8,6 +8,7 @@ import json
 import os
 import posixpath
 import re
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -43,6 +44,9 @@ _PATHS = re.compile(rf"{_LEAD}(?P<path>(?:{_START}){_REST})")
 _PATHS_AND_RELATIVE = re.compile(rf"{_LEAD}(?P<path>(?:{_START}|[\w.-]+/){_REST})")
 # Far cheaper than the whole pattern, and it passes over nearly every name of an op.
 _MAY_START = re.compile(r"\\|~|/(?:(?<![\w)\]]/)|(?<=-[IL]/))")
+# A path that was quoted as code has each backslash twice.
+_LOCAL_ROOT = re.compile(r"[A-Za-z]:[/\\]+" if sys.platform == "win32" else "/")
+_LOCAL_FOLDER = re.compile(r"([^/\\]+)[/\\]+" if sys.platform == "win32" else "([^/]+)/")
 _ENDS = re.compile(_LAST), re.compile(_REST)
 # ONNX names its nodes like paths. These tell a path from such a name.
 _FILE = re.compile(rf"{_SUFFIX}$")
@@ -160,12 +164,12 @@ def shared_path(path: str | os.PathLike[str]) -> str:
 
 def _end_on_this_machine(text: str, start: int) -> int | None:
     """Folders that are there settle where a path ends, whatever their names hold and whatever words follow."""
-    if text[start] != "/":
+    if not (root := _LOCAL_ROOT.match(text, start)):
         return None
-    at = start
-    while (slash := text.find("/", at + 1)) > at + 1 and os.path.isdir(text[start:slash]):  # noqa: PTH112
-        at = slash
-    if at == start:
+    at = top = root.end() - 1
+    while (folder := _LOCAL_FOLDER.match(text, at + 1)) and os.path.isdir(text[start : folder.end(1)]):  # noqa: PTH112
+        at = folder.end() - 1
+    if at == top:
         return None
     last, rest = (found.end() if (found := end.match(text, at + 1)) else at for end in _ENDS)
     return last if last > at + 1 and os.path.lexists(text[start:last]) else rest
