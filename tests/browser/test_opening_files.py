@@ -1,4 +1,4 @@
-"""A double click in the file browser, and `lowerlens FILE`. `.ci/run` runs this on the lowest JupyterLab too."""
+"""A double click in the file browser, and `lowerlens FILE`."""
 
 import shutil
 import time
@@ -10,6 +10,8 @@ from playwright.sync_api import expect
 import lowerlens as ll
 from driving import lab_server, watched_page
 
+# The extension leans on JupyterLab's loader.
+pytestmark = pytest.mark.lowest
 # A name that needs quoting in Python, and that a shell would take for a home folder.
 PROGRAM = '~my "bert".pte'
 SLOW = {"timeout": 90_000}

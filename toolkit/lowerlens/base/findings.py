@@ -84,7 +84,8 @@ def by_severity(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _row(found: Finding) -> dict[str, str | None]:
-    return {name: text and encodable(text) for name, text in zip(FINDINGS, found, strict=False)}
+    texts = found.severity, found.code, found.message, found.place
+    return {name: text and encodable(text) for name, text in zip(FINDINGS, texts, strict=True)}
 
 
 def findings_frame(findings: Iterable[Finding]) -> pd.DataFrame:

@@ -89,8 +89,8 @@ class ByteLayout(Model):
         return f"{first[1]} {whole} is {first[0]}{rest}"
 
     def _main_figures(self) -> Table:
-        sizes = self.regions.groupby("category")["size_bytes"].agg(regions="size", size_bytes="sum")
-        return table_of(sizes.sort_values("size_bytes", ascending=False).reset_index())
+        sizes = self.regions.groupby("category")["size_bytes"].agg(regions="size", size_bytes="sum").reset_index()
+        return table_of(sizes.sort_values("size_bytes", ascending=False))
 
 
 def uncompared_text(regions: pd.DataFrame) -> str | None:
