@@ -7,7 +7,7 @@ import pickle
 import shutil
 import weakref
 from html import escape
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from xml.dom import minidom
 
 import pytest
@@ -48,7 +48,7 @@ def test_an_upload_keeps_to_its_own_folder():
     for chunk in (data[:100], data[100:]):
         ask(explorer, memoryview(chunk), batch="b", number=0, name="../a.txt")
     ask(explorer, uploaded="b")
-    assert explorer.artifacts[0].name.endswith("/_a.txt")
+    assert Path(explorer.artifacts[0].name).name == "_a.txt"
     assert len(explorer.artifacts[0].instructions) == len(sample("migraphx_if.txt").instructions)
 
 

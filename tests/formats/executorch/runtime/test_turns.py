@@ -28,7 +28,7 @@ def record(tmp_path, monkeypatch):
 
         def run_here(words, _threads, log, _limit_s):
             log.touch()
-            side = re.search(r"(baseline|candidate)/[^/]*\.etdp", " ".join(words))[1]
+            side = re.search(r"(baseline|candidate)[/\\][^/\\]*\.etdp", " ".join(words))[1]
             ran.append(executor_runner.main(words[1:], lambda method: op_ns(side, method)))
             return Ending(0, None)
 
