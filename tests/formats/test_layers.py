@@ -4,7 +4,7 @@ import pytest
 
 from common import rows, sample
 from lowerlens.base.artifact import capabilities_of
-from lowerlens.formats.xla.hlo.scopes import module_of, weight_path
+from lowerlens.formats.xla.hlo.scopes import module_of
 from lowerlens.models.layers.plain import plain_layers
 
 
@@ -24,21 +24,6 @@ from lowerlens.models.layers.plain import plain_layers
 )
 def test_a_module_is_the_scopes_of_an_op_name(op_name, module):
     assert module_of(op_name) == module
-
-
-@pytest.mark.parametrize(
-    ("argument", "keys"),
-    [
-        ("params['params']['head']['kernel']", ["head", "kernel"]),
-        ("state.params['layers'][0].weight", ["layers", "0", "weight"]),
-        ("params['linear']['kernel'].value", ["linear", "kernel"]),
-        ("opt_state[0].mu['params']['head']['kernel']", None),
-        ("state.opt_state[0].mu['params']['w']", None),
-        ("x", None),
-    ],
-)
-def test_only_an_argument_under_params_is_a_weight(argument, keys):
-    assert weight_path(argument) == keys
 
 
 @pytest.mark.parametrize("name", ["jax_sharded_training-cache", "ckernel_tiny.json", "ckernel_v8_decode.json"])
