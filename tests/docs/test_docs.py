@@ -76,7 +76,7 @@ def test_the_manual_states_the_limits():
     assert [
         name
         for name, value in asdict(ll.limits).items()
-        if f"| `{name}` | {value:,} |" not in (ROOT / "docs/files.md").read_text()
+        if f"| `{name}` | {value:,} |" not in (ROOT / "docs/limits.md").read_text()
     ] == []
 
 

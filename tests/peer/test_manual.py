@@ -64,13 +64,25 @@ def run_commands(commands, folder, **environment):
     subprocess.run(["sh", "-ec", commands], cwd=folder, env=os.environ | environment | {"PATH": path}, check=True)
 
 
+def assert_prints_what_it_shows(page, folder, setup=""):
+    [example], [shown] = blocks(page, "py"), blocks(page, "text")
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    printed = subprocess.check_output([sys.executable, "-c", f"{setup}\n{example}"], cwd=folder, env=environment)
+    assert printed.decode().split() == shown.split()
+
+
 def test_no_page_has_such_an_example_that_is_not_run_here():
     counts = {page.name: len(blocks(page, "(?:py|console)")) for page in (ROOT / "docs").glob("*.md")}
     assert {name: count for name, count in counts.items() if count} == {
         "files.md": 2,
         "accuracy.md": 2,
         "checking.md": 1,
-        "jax.md": 3,
+        "addresses.md": 1,  # Its addresses are placeholders.
+        "jax.md": 2,  # The first in jax_live.py.
+        "jax-gpu.md": 2,  # These need the CUDA plugin, and are not run.
+        "jax-out-of-memory.md": 1,
+        "jax-recompiles.md": 1,
+        "jax-reviews.md": 1,
         "quantizing.md": 3,  # In test_quantizer.py.
         "recording.md": 4,
     }
@@ -87,21 +99,22 @@ def test_a_trace_and_its_tensors_are_recorded_and_agree_with_pytorch(tmp_path):
 
 @pytest.mark.skipif(not find_spec("jax"), reason="jax is not installed")
 def test_a_training_loop_is_profiled_and_reviewed(tmp_path):
-    profile, _, review = blocks("docs/jax.md", "py")
+    (_, profile), [review] = blocks("docs/jax.md", "py"), blocks("docs/jax-reviews.md", "py")
     sides = [f"{profile}\nos.rename('profile', '{side}/profile')" for side in ("baseline", "candidate")]
-    script = "\n".join([TRAINING, *sides, f"assert 'dense' in set({review.partition('#')[0]}['module'])"])
+    script = "\n".join([TRAINING, *sides, f"assert 'dense' in set({review.strip()}['module'])"])
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"JAX_PLATFORMS": "cpu"}, check=True)
     assert len(ll.load(tmp_path / "baseline/profile").runs) == 20
 
 
 @pytest.mark.skipif(not find_spec("jax"), reason="jax is not installed")
 def test_an_out_of_memory_error_is_loaded_as_it_was_caught(tmp_path):
-    example = blocks("docs/jax.md", "py")[1]
-    quoted = re.search("# '(.+)…'", example)[1]
     failing = f"state = batch = None\ndef train_step(state, batch): raise jax.errors.JaxRuntimeError({TPU_REPORT!r})"
-    check = f"assert report.summary()['padding'].startswith({quoted!r})"
-    script = "\n".join(["import jax, lowerlens as ll", failing, example, check])
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"JAX_PLATFORMS": "cpu"}, check=True)
+    assert_prints_what_it_shows("docs/jax-out-of-memory.md", tmp_path, f"import jax, lowerlens as ll\n{failing}")
+
+
+@pytest.mark.skipif(not find_spec("jax"), reason="jax is not installed")
+def test_a_recompile_is_explained(tmp_path):
+    assert_prints_what_it_shows("docs/jax-recompiles.md", tmp_path)
 
 
 @needs_peer
