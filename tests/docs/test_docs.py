@@ -55,11 +55,11 @@ def test_the_readme_quotes_what_its_example_gives(capsys, tmp_path, monkeypatch)
 
 
 @pytest.mark.slow
-def test_every_command_but_lab_has_an_example_that_runs(tmp_path, monkeypatch):
+def test_every_command_that_starts_no_server_has_an_example_that_runs(tmp_path, monkeypatch):
     """The peer tests run the examples of those that need a runtime."""
     monkeypatch.chdir(shutil.copytree(ROOT / "sample_artifacts", tmp_path / "samples"))
     examples = [shlex.split(line)[1:] for line in "".join(blocks(ROOT / "docs/command-line.md", "sh")).splitlines()]
-    assert {arguments[0] for arguments in examples} == set(main.commands) - {"lab", "tune"}
+    assert {arguments[0] for arguments in examples} == set(main.commands) - {"lab", "open", "tune"}
     for arguments in examples:
         assert cli(*arguments).exit_code == 0, arguments
 
