@@ -76,15 +76,17 @@ def test_no_page_has_such_an_example_that_is_not_run_here():
     assert {name: count for name, count in counts.items() if count} == {
         "files.md": 2,
         "accuracy.md": 2,
-        "checking.md": 1,
         "addresses.md": 1,  # Its addresses are placeholders.
         "jax.md": 2,  # The first in jax_live.py.
         "jax-gpu.md": 2,  # These need the CUDA plugin, and are not run.
         "jax-out-of-memory.md": 1,
         "jax-recompiles.md": 1,
         "jax-reviews.md": 1,
-        "quantizing.md": 3,  # In test_quantizer.py.
-        "recording.md": 4,
+        "checking.md": 2,
+        "quantizing.md": 1,  # In test_quantizer.py.
+        "tuning.md": 2,  # In test_quantizer.py.
+        "recording.md": 2,
+        "runners.md": 2,
     }
 
 
@@ -104,6 +106,12 @@ def test_a_training_loop_is_profiled_and_reviewed(tmp_path):
     script = "\n".join([TRAINING, *sides, f"assert 'dense' in set({review.strip()}['module'])"])
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"JAX_PLATFORMS": "cpu"}, check=True)
     assert len(ll.load(tmp_path / "baseline/profile").runs) == 20
+
+
+@pytest.mark.skipif(not find_spec("jax"), reason="jax is not installed")
+def test_a_training_step_is_checked(tmp_path):
+    script = "\n".join([TRAINING, *blocks("docs/checking.md", "py"), "test_the_step_fits()"])
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"JAX_PLATFORMS": "cpu"}, check=True)
 
 
 @pytest.mark.skipif(not find_spec("jax"), reason="jax is not installed")
@@ -161,7 +169,7 @@ def test_a_program_is_profiled_and_checked(tmp_path, monkeypatch):
     ids=["methods and scalars", "short prompt", "data file"],
 )
 def test_the_commands_for_other_runners_hand_over_what_they_need(example, program, options, methods, tmp_path):
-    _, commands, on_phone = blocks("docs/recording.md", "console")
+    commands, on_phone = blocks("docs/runners.md", "console")
     for side in ("old", "new"):
         for path in filter(Path.exists, (program, program.with_suffix(".ptd"))):
             shutil.copy(path, tmp_path / f"{side}{path.suffix}")

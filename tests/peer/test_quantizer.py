@@ -265,7 +265,7 @@ def test_the_manual(folder, tmp_path, monkeypatch):
     Path("model.etrecord").write_bytes((folder / "stack.etrecord").read_bytes())
     np.savez("batches.npz", np.load(folder / "stack.npy"))
     names = {"ll": ll, "np": np, "batches": list(np.load(folder / "stack.npy"))}
-    exec("\n".join(blocks(ROOT / "docs/quantizing.md", "py")), names)
+    exec("\n".join(blocks(ROOT / "docs/tuning.md", "py")), names)
     assert names["best"].verify(names["batches"], min_sqnr_db=25).passed
     for line in "".join(blocks(ROOT / "docs/quantizing.md", "console")).splitlines():
         assert cli(*line.split()[1:], "--python", PEER, "--overwrite").exit_code == 0, line

@@ -16,7 +16,7 @@ from lowerlens.formats.executorch.runtime.runners import Ending
 DATA = ROOT / "tests/data/executorch"
 # Its decode and its prefill have the same ops.
 ALIKE, NAMED, LLAMA = DATA / "methods_pooled.pte", DATA / "named_inputs.pte", DATA / "llama_xnnpack_8da4w.pte.gz"
-DOCUMENTED = shlex.split(blocks("docs/recording.md", "console")[1].replace("\\\n", "").splitlines()[0])[-1]
+DOCUMENTED = shlex.split(blocks("docs/runners.md", "console")[0].replace("\\\n", "").splitlines()[0])[-1]
 
 
 @pytest.fixture
