@@ -16,7 +16,7 @@ from common import ROOT, blocks, cli
 from lowerlens.cli import main
 
 README = ROOT / "README.md"
-PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def shown_values(source):
@@ -48,7 +48,7 @@ def test_the_examples_show_something_and_write_what_they_say(page, tmp_path, mon
 def test_the_readme_quotes_what_its_example_gives(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shown = dict(shown_values("\n".join(blocks(README, "python"))))
-    said = " ".join([*shown["trace.findings"]["message"], capsys.readouterr().out])
+    said = " ".join([repr(shown["ll.readable(trace.findings)"]), capsys.readouterr().out])
     quotes = re.findall(r"^> (.+) …$", README.read_text(), re.M)
     assert len(quotes) == 3
     assert [quote for quote in quotes if quote not in said] == []
