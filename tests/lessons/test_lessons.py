@@ -10,7 +10,7 @@ import pytest
 
 import lowerlens as ll
 from common import ROOT, sample
-from lowerlens.lessons import memory
+from lowerlens.lessons import memory, quantization
 
 FOLDER = ROOT / "notebooks/lessons"
 WRONG_FORMS = [
@@ -101,6 +101,16 @@ MISTAKES = {
         *("{'prefill': 2e-7, 'decode': 4e-8}", "{'prefill': 2e11, 'decode': 4e10}", "{'prefill': 200, 'decode': 41}"),
         "trace.phases.set_index('phase').tokens_per_s",
     ],
+    "quantized = 6_quantization": [
+        *("quantized[::-1]", "quantized[1]", "scale", "(scale, quantized[1][1:])", "(0, quantized[1])"),
+        *("(scale, [32, -128, 0, 95, -21, 56])", "(scale, [32, -127, 0, 95, -21, float('nan')])"),
+    ],
+    "ratio_db = 6_quantization": ["ratio_db + 0.2", "str(ratio_db)", "[ratio_db]", "restored - weights"],
+    "scales = 6_quantization": ["scales.T", "scales.ravel()", "scales[:1]", "scales[..., None]", "matrix / 7"],
+    "gains = 6_quantization": [
+        *("own_db", "list(gains.values())", "{'mix': gains['mix']}", "{**gains, 'up': 0}", "{**gains, 'tail': 1}"),
+    ],
+    "in_float = 6_quantization": ["'head'", "names", "['tail']", "[in_float]", "gains", "['head'] * 3"],
 }
 # The layer has 4 Mi weights in 2 MiB, and its 16 tokens have 64 KiB of inputs and 256 KiB of outputs. The model's
 # weights take 25 ms to read, and a token takes 5 ms to compute.
@@ -143,7 +153,7 @@ def solved(lesson):
         if len(checks) < len(solutions) and cell.cell_type == "code":
             if check := re.fullmatch(r"\w+\.check_\w+\((\w+),.*", cell.source):
                 checks[check[1]] = cell.source
-            else:
+            elif "plt.show()" not in cell.source:
                 source = solutions.get(next(iter(cell.metadata.get("tags", ())), None), cell.source)
                 exec(re.sub(r"\.(show|plot)\(\)", "", source), names)
     return names, checks
@@ -199,3 +209,112 @@ def test_the_second_bar_of_the_lessons_trace_is_the_cold_run_and_plainly_so():
     assert (runs["executes"].tolist()[:2], runs["run"][runs["cold"]].tolist()) == ([False, True], [1])
     first, *later = solved("2_profiling")[0]["trace"].runs.query("executes")["duration_ns"]
     assert first > 1.4 * max(later)
+
+
+def checked_quantization(variable, source):
+    names, checks = solved("6_quantization")
+    return eval(checks[variable], names | {variable: eval(source, names)})
+
+
+BASE = "output_sqnr(names)"
+# The solutions, as a message might spell them.
+GIVEN_AWAY = {
+    "quantized": r"0\.02|\b(32|95|21|56)\b",
+    "ratio_db": r"\b2[78]\b",
+    "scales": r"\d\.\d\d",
+    "gains": r"\d",
+    "in_float": r"stem|narrow|head|20\.8",
+}
+
+
+@pytest.mark.parametrize(
+    ("variable", "answer", "hint"),
+    [
+        ("quantized", "(1.9 / 127, quantized[1])", "most positive"),
+        ("quantized", "(50, quantized[1])", "upside down"),
+        ("quantized", "(2.54 / 128, quantized[1])", "divides by 128"),
+        ("quantized", "(5.08 / 255, quantized[1])", "divides by 127.5"),
+        ("quantized", "(2.54 / 255, quantized[1])", "half of the codes"),
+        ("quantized", "(4.44 / 255, quantized[1])", "centred on zero"),
+        ("quantized", "(-0.02, -quantized[1])", "negative"),
+        ("quantized", "(0.02, weights / 0.02)", "not rounded"),
+        ("quantized", "(0.02, (weights / 0.02).astype(int))", "drop the fraction"),
+        ("quantized", "(0.02, weights // 0.02)", "rounded down"),
+        ("quantized", "(0.02, quantized[1] * 0.02)", "restored weights"),
+        ("quantized", "(0.02, [32, -127, 0, 95, -21, 55])", "code of 1.113"),
+        ("ratio_db", "627", "plain ratio"),
+        ("ratio_db", "-28", "upside down"),
+        ("ratio_db", "55.9", "twice too large"),
+        ("ratio_db", "14", "square root"),
+        ("ratio_db", "64.4", "natural logarithm"),
+        ("ratio_db", "27", "more digits"),
+        ("scales", "np.full((2, 2), 9 / 7)", "whole matrix"),
+        ("scales", "[[0.071, 1.3], [0.11, 0.11]]", "whole row"),
+        ("scales", "scales.max(1)", "each needs its own"),
+        ("scales", "scales.max(1, keepdims=True)", "each needs its own"),
+        ("scales", "matrix.reshape(2, 2, 4).max(2) / 7", "most positive"),
+        ("scales", "scales * 7 / 127", "for 8 bits"),
+        ("scales", "scales * 7 / 8", "divides by 8"),
+        ("scales", "scales.round(2)", "more digits"),
+        ("gains", f"pd.Series(gains) + {BASE}", "SQNR of that trial"),
+        ("gains", "-pd.Series(gains)", "wrong sign"),
+        ("gains", "{name: output_sqnr([name]) for name in names}", "only that layer"),
+        ("gains", f"{{name: output_sqnr([name]) - {BASE} for name in names}}", "only that layer"),
+        ("gains", f"{{**gains, 'up': output_sqnr(names[2:]) - {BASE}}}", "earlier layers"),
+        ("in_float", "['mix']", "largest gain first"),
+        ("in_float", "['head', 'stem', 'down']", "cheapest"),
+        ("in_float", "['up', 'narrow', 'head']", "gains little for its bytes"),
+        ("in_float", "['narrow', 'head']", "9,648 bytes left"),
+        ("in_float", "['mix', 'head']", "848 over"),
+        ("in_float", "['up', 'down', 'mix']", "layers to quantize"),
+    ],
+)
+def test_a_common_mistake_about_quantization_is_named_without_the_answer(variable, answer, hint):
+    feedback = checked_quantization(variable, answer)
+    assert not feedback
+    assert hint in feedback.message
+    assert not re.search(GIVEN_AWAY[variable], feedback.message)
+
+
+@pytest.mark.parametrize(
+    ("variable", "answer"),
+    [
+        ("quantized", "(0.02, [32, -127, 0, 95, -21, 56])"),
+        ("ratio_db", "28"),
+        ("scales", "[[0.071, 1.3], [0.043, 0.11]]"),
+        ("scales", "scales.round(3)"),
+        ("gains", "pd.Series(gains).round(1)"),
+        ("in_float", "{'head', 'narrow', 'stem'}"),
+    ],
+)
+def test_an_answer_about_quantization_may_be_rounded_or_worked_by_hand(variable, answer):
+    assert checked_quantization(variable, answer)
+
+
+def test_codes_may_come_from_a_rounded_scale_and_a_tie_may_go_either_way():
+    assert quantization.check_codes((1 / 127, [127, 114]), [1, 0.9], 8)
+    assert quantization.check_codes((0.0079, [127, 117]), [1, 0.926], 8)
+    assert all(quantization.check_codes((1, [7, code]), [7, 2.5], 4) for code in (2, 3))
+
+
+def test_a_round_trip_shares_scales_within_a_row_and_keeps_zeros():
+    weights = [[7, 2.4, 0, 0], [-14, 2.9, 0.7, 0.16]]
+    np.testing.assert_allclose(quantization.round_trip(weights, 4, 2), [[7, 2, 0, 0], [-14, 2, 0.7, 0.2]])
+    np.testing.assert_allclose(quantization.round_trip(weights, 4), [[8, 2, 0, 0], [-14, 2, 0, 0]])
+    with pytest.raises(ll.LowerlensError, match="row of 4 weights"):
+        quantization.round_trip(weights, 4, 8)
+    with pytest.raises(ll.LowerlensError, match="from 2 to 32"):
+        quantization.round_trip(weights, 1)
+    assert quantization.sqnr_db([3, 4], [3, 4.5]) == pytest.approx(20)
+    assert quantization.sqnr_db([3, 4], [3, 4]) == np.inf
+
+
+def test_the_quantization_lessons_figures_are_as_its_text_says():
+    names = solved("6_quantization")[0]
+    gains, output_sqnr, kept = pd.Series(names["gains"]), names["output_sqnr"], names["in_float"]
+    assert names["by_bits"]["sqnr_db"].diff().dropna().between(5.8, 6.8).all()
+    assert names["by_bits"]["sqnr_db"][8] - names["others_db"] == pytest.approx(4 * 6, abs=0.5)
+    assert names["own_db"]["up"] < names["own_db"].drop("up").min() - 5
+    assert gains["up"] < gains.max() / 10
+    assert gains.idxmax() not in kept
+    assert output_sqnr(gains.index.drop(kept)) - output_sqnr(gains.index) > gains[kept].sum() + 1

@@ -40,13 +40,14 @@ class _FormError(Exception):
 
 
 def _found(value: object) -> str:
+    value = value.item() if isinstance(value, np.generic) else value
     return clipped(repr(value), 40) if isinstance(value, str | numbers.Number | None) else f"a {type(value).__name__}"
 
 
-def as_number(value: Any) -> float:
+def as_number(value: Any, *, signed: bool = False) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
         raise _FormError(f"has {_found(value)} where one number belongs")
-    if not 0 <= value < 2**40:
+    if not (-(2**40) if signed else 0) <= value < 2**40:
         raise _FormError(f"has {_found(value)}, which is out of range")
     return float(value)
 
