@@ -28,9 +28,9 @@ def test_a_notebook_is_stored_without_outputs_and_runs(path, tmp_path):
     assert not any(cell.get("outputs") for cell in notebook.cells)
     for target in re.findall(r"\]\((\S+\.ipynb)\)", " ".join(cell.source for cell in notebook.cells)):
         assert (path.parent / target).exists()
-    # The first needs the exporter, and runs among the peer tests. The second runs below.
-    if path.stem not in ("pretrained_model", "jax_fit"):
-        assert not any(text.startswith("Right") for text in outputs_of(notebook, tmp_path))
+    # The pretrained model needs the exporter, and runs among the peer tests. The others that are left out run below.
+    if path not in LESSONS and path.stem not in ("pretrained_model", "jax_fit"):
+        outputs_of(notebook, tmp_path)
 
 
 @pytest.mark.slow
@@ -44,14 +44,22 @@ def test_the_step_that_does_not_fit_gets_a_policy_that_does(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
-def test_the_solutions_satisfy_the_checkers(path, tmp_path):
+def test_a_lesson_runs_unsolved_and_its_solutions_satisfy_the_checkers(path, tmp_path):
     notebook = nbformat.read(path, 4)
     pieces = re.split(r"# %% (\S+)\n", (path.parent / "solutions" / f"{path.stem}.py").read_text())
     solutions = dict(zip(pieces[1::2], pieces[2::2], strict=True))
     exercises = [cell for cell in notebook.cells if cell.metadata.get("tags")]
     for cell in exercises:
         cell.source = solutions[cell.metadata["tags"][0]]
-    assert sum(text.startswith("Right") for text in outputs_of(notebook, tmp_path)) == len(exercises) >= 3
+    # Starting a kernel costs more than most lessons, so one kernel runs both forms.
+    between = nbformat.v4.new_code_cell("%reset -f\n'now solved'")
+    notebook.cells = [*nbformat.read(path, 4).cells, between, *notebook.cells]
+    for at, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{at}"
+    outputs = outputs_of(notebook, tmp_path)
+    is_right, middle = [text.startswith("Right") for text in outputs], outputs.index("'now solved'")
+    assert not any(is_right[:middle])
+    assert sum(is_right[middle:]) == len(exercises) >= 3
 
 
 def flat_writer():
