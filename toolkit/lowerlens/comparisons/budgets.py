@@ -17,6 +17,7 @@ from lowerlens.base.units import BYTE_UNITS, TIME_UNITS, format_bytes, format_ns
 from lowerlens.comparisons.gate import Evidence, Ledger
 from lowerlens.comparisons.sides import file_identity
 from lowerlens.models.memory.buffers import HOST, ON_CHIP, OTHER_SPACES
+from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.profile.statistics import Floats
 
 # By their names in lower case, in which the micro sign and the Greek mu are one letter.
@@ -35,6 +36,15 @@ _NEEDS = {
     "memory": "a memory plan on both sides; for a review, put each side's .pte beside its traces",
     "footprint": "a .pte on both sides, with no part of unknown size in its footprint()",
 }
+
+
+class PlanSizes(NamedTuple):
+    """Bytes reserved, bytes live at the peak and, apart from both, bytes reserved on the host and the chip."""
+
+    size_bytes: int
+    peak_live_bytes: int
+    host_bytes: int
+    on_chip_bytes: int
 
 
 class Budget(NamedTuple):
@@ -158,19 +168,34 @@ def _sentence(budget: Budget, is_sound: bool, verdicts: Mapping[str | None, str]
     return f"{change}, {'over' if budget.exceeded else 'within'} its budget of {budget.given}."
 
 
-def arena_sizes(artifact: Artifact) -> pd.DataFrame:
-    """Bytes reserved, bytes live at the peak and, apart from both, bytes reserved on the host and the chip, by part.
+def own_bytes(artifact: Artifact) -> int:
+    return int(artifact.layout().regions["size_bytes"].sum())
 
-    A plan with no offsets yet reserves its peak.
-    """
-    rows = []
-    for part, plan in memory_plans(artifact).items():
-        peaks, space = plan.arenas["peak_live_bytes"], plan.arenas["space"]
-        sizes, is_main = plan.arenas["size_bytes"].fillna(peaks), ~space.isin(OTHER_SPACES)
-        sums = sizes[is_main], peaks[is_main], sizes[space == HOST], sizes[space == ON_CHIP]
-        rows.append((part or "", *(sum(each.tolist()) for each in sums)))
-    columns = ["part", "size_bytes", "peak_live_bytes", "host_bytes", "on_chip_bytes"]
-    return pd.DataFrame(rows, columns=columns).set_index("part")
+
+def shipped_bytes(artifact: Artifact) -> int | None:
+    """With its weights in other files. A listing has no layout, since its length says nothing of its program."""
+    capabilities = capabilities_of(artifact)
+    if "layout" not in capabilities.models or (outside := capabilities.outside_bytes()) is None:
+        return None
+    return own_bytes(artifact) + outside
+
+
+def holds_weights(plan: MemoryPlan) -> bool:
+    return bool(plan.buffers["role"].isin(["constant", "parameter"]).any())
+
+
+def plan_sizes(plan: MemoryPlan) -> PlanSizes:
+    """A plan with no offsets yet reserves its peak."""
+    peaks, space = plan.arenas["peak_live_bytes"], plan.arenas["space"]
+    sizes, is_main = plan.arenas["size_bytes"].fillna(peaks), ~space.isin(OTHER_SPACES)
+    sums = sizes[is_main], peaks[is_main], sizes[space == HOST], sizes[space == ON_CHIP]
+    return PlanSizes(*(sum(each.tolist()) for each in sums))
+
+
+def arena_sizes(artifact: Artifact) -> pd.DataFrame:
+    """The `PlanSizes` of each part."""
+    rows = [(part or "", *plan_sizes(plan)) for part, plan in memory_plans(artifact).items()]
+    return pd.DataFrame(rows, columns=["part", *PlanSizes._fields]).set_index("part")
 
 
 def needed_bytes(artifact: Artifact, column: str = "size_bytes") -> int:
@@ -207,11 +232,9 @@ def size_evidence(ledger: Ledger, before: Artifact, after: Artifact) -> None:
 def size_amounts(before: Artifact, after: Artifact) -> dict[str, tuple[float, float]]:
     """For the budgets `size`, `memory` and `footprint`, the amounts before and after."""
     amounts = {}
-    if all("layout" in capabilities_of(each).models for each in (before, after)):
-        outside = [capabilities_of(each).outside_bytes() for each in (before, after)]
-        old, new = (float(each.layout().regions["size_bytes"].sum()) for each in (before, after))
-        if outside[0] is not None and outside[1] is not None:
-            amounts["size"] = old + outside[0], new + outside[1]
+    old, new = shipped_bytes(before), shipped_bytes(after)
+    if old is not None and new is not None:
+        amounts["size"] = float(old), float(new)
     if all("memory" in capabilities_of(each).models for each in (before, after)):
         amounts["memory"] = float(needed_bytes(before)), float(needed_bytes(after))
     needs = [each["size_bytes"] for each in map(footprints, (before, after)) if each is not None]

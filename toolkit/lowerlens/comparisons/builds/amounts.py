@@ -4,15 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-import pandas as pd
-
 from lowerlens.base.artifact import Artifact, capabilities_of, load_findings
 from lowerlens.base.finding_codes import Gate
 from lowerlens.base.findings import Finding, blocks, finding
 from lowerlens.base.frames import rows_of
 from lowerlens.base.units import listed
+from lowerlens.comparisons.budgets import holds_weights, plan_sizes, shipped_bytes
 from lowerlens.models.layers.model import Layers
-from lowerlens.models.memory.buffers import OTHER_SPACES
 
 
 class Amounts(NamedTuple):
@@ -60,14 +58,16 @@ def amounts_of(
         if is_ram_partial:
             findings.append(finding("measure_partial", f"Its RAM leaves out {listed(ram.left_out)}."))
     elif "memory" in capabilities.models:
-        ram_bytes, has_weights = _planned(artifact, next(iter(layers), None))
-        ram_bytes += 0 if has_weights else weights or 0
+        part = next(iter(layers), None)
+        plan = artifact.memory(part if part in capabilities.parts else None)
+        has_weights = holds_weights(plan)
+        ram_bytes = plan_sizes(plan).size_bytes + (0 if has_weights else weights or 0)
         is_ram_partial = bool(findings) or len(layers) > 1 or (not has_weights and is_weights_partial)
         message = "RAM is what the compiler planned, with the weights. The runtime's own needs come on top."
         findings.append(finding("ram_from_plan", message))
     findings += _other_parts(artifact, layers)
     amounts = Amounts(
-        _file_bytes(artifact),
+        shipped_bytes(artifact),
         weights,
         ram_bytes,
         sum(flops) if flops else None,
@@ -85,22 +85,6 @@ def largest_input(artifact: Artifact) -> tuple[int, ...] | None:
     if table is None or "global_dims" not in table:
         return None
     return max(table["global_dims"][table["role"] == "inputs"].dropna().map(tuple), key=prod, default=None)
-
-
-def _file_bytes(artifact: Artifact) -> int | None:
-    """Only a file that is shipped has a layout. The length of a listing says nothing of its program."""
-    capabilities = capabilities_of(artifact)
-    if "layout" not in capabilities.models or (outside := capabilities.outside_bytes()) is None:
-        return None
-    return int(artifact.layout().regions["size_bytes"].sum()) + outside
-
-
-def _planned(artifact: Artifact, part: str | None) -> tuple[int, bool]:
-    """The bytes of its arenas, and whether those hold its weights."""
-    plan = artifact.memory(part if part in capabilities_of(artifact).parts else None)
-    arenas: pd.DataFrame = plan.arenas[~plan.arenas["space"].isin(OTHER_SPACES)]
-    has_weights = bool(plan.buffers["role"].isin(["constant", "parameter"]).any())
-    return int(arenas["size_bytes"].fillna(arenas["peak_live_bytes"]).sum()), has_weights
 
 
 def _other_parts(artifact: Artifact, layers: Mapping[str | None, Layers]) -> Iterator[Finding]:

@@ -18,7 +18,7 @@ from lowerlens.base.units import counted, listed
 from lowerlens.comparisons.builds import ranking, stages, wording
 from lowerlens.comparisons.builds.amounts import Amounts, amounts_of, largest_input, layers_by_part
 from lowerlens.comparisons.builds.opening import Build
-from lowerlens.comparisons.builds.outputs import Outcome, outcomes_of
+from lowerlens.comparisons.builds.outcomes import Outcome, outcomes_of
 from lowerlens.comparisons.builds.ranking import Flags, Measure, Ranking
 from lowerlens.comparisons.builds.timing import BuildTimes, Pair, PhaseTime, pairs_of, times_of
 from lowerlens.comparisons.reports import Report, ReportedResult

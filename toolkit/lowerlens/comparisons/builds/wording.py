@@ -9,7 +9,7 @@ import pandas as pd
 from lowerlens.base.findings import findings_in
 from lowerlens.base.frames import rows_of
 from lowerlens.base.units import format_bytes, format_db, format_flops, format_ns, format_share, listed
-from lowerlens.comparisons.builds.outputs import CRASHED, NOT_FINITE, NOT_RUN
+from lowerlens.comparisons.builds.outcomes import CRASHED, NOT_FINITE, NOT_RUN
 from lowerlens.comparisons.builds.ranking import Flags, Measure, Ranking
 from lowerlens.comparisons.builds.timing import PhaseTime
 

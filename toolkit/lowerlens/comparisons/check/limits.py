@@ -9,9 +9,8 @@ from lowerlens.base.artifact import Artifact, capabilities_of, label_of, load_fi
 from lowerlens.base.errors import UsageError
 from lowerlens.base.finding_codes import Gate
 from lowerlens.base.findings import as_evidence, finding
-from lowerlens.base.frames import columns_of
 from lowerlens.base.units import counted, format_bytes, listed
-from lowerlens.comparisons.budgets import arena_sizes
+from lowerlens.comparisons.budgets import arena_sizes, holds_weights, own_bytes
 from lowerlens.comparisons.gate import Evidence, Ledger
 from lowerlens.comparisons.outputs import OutputChange, outputs_fail, worst_of
 from lowerlens.comparisons.verdicts import ByPhase, gather, least_deviation
@@ -46,9 +45,6 @@ class Limit(NamedTuple):
     basis: str
 
 
-LIMITS = columns_of(Limit)
-
-
 def check_sizes_known(ledger: Ledger, artifact: Artifact) -> None:
     found = as_evidence(load_findings(artifact), Gate.SIZES, label_of(artifact))
     ledger.findings += (each for each in found if each.severity == "error")
@@ -75,7 +71,7 @@ def size_limit(ledger: Ledger, artifact: Artifact, ceiling: Ceiling) -> Limit:
         )
     beside = capabilities.data_file_bytes()
     # A program states the sizes of most weights, even without the file that holds them.
-    size = int(artifact.layout().regions["size_bytes"].sum()) + (beside or capabilities.outside_bytes() or 0)
+    size = own_bytes(artifact) + (beside or capabilities.outside_bytes() or 0)
     left_out = ["some of a data file that was not found"] * (beside is None)
     return _bytes_limit(
         ledger, SIZE, ceiling, size, left_out, "the file" if beside == 0 else "the file and its data files"
@@ -110,7 +106,7 @@ def _planned_limit(ledger: Ledger, artifact: Artifact, ceiling: Ceiling, parts: 
     plans = [artifact.memory(name or None) for name in names]
     sizes = arena_sizes(artifact)["size_bytes"]
     left_out = []
-    if not all(plan.buffers["role"].isin(["constant", "parameter"]).any() for plan in plans):
+    if not all(map(holds_weights, plans)):
         left_out.append("the weights")
     if len(names) > 1:
         left_out.append(f"all but the largest of {counted(len(names), 'program')} (method= names one)")
