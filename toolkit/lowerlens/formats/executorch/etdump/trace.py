@@ -24,7 +24,7 @@ from lowerlens.base.artifact import (
     origin_of,
     with_layers,
 )
-from lowerlens.base.errors import FormatError, UsageError, about_file
+from lowerlens.base.errors import UsageError, about_file
 from lowerlens.base.finding_codes import Gate
 from lowerlens.base.findings import Finding, blocks, finding
 from lowerlens.base.frames import event_frame, frame, frame_of, make_frame, masked, rows_of
@@ -40,6 +40,7 @@ from lowerlens.formats.executorch.etdump.backend_events import (
     reading_findings,
     sign_of_cycles,
 )
+from lowerlens.formats.executorch.etdump.damage import read_checked
 from lowerlens.formats.executorch.etdump.event_times import event_times
 from lowerlens.formats.executorch.etdump.events import Labels, Ties, events_frame, label_sites, tie_events, with_nodes
 from lowerlens.formats.executorch.etdump.joining import marked_shapes, read_marks
@@ -54,8 +55,6 @@ from lowerlens.formats.executorch.etdump.phases import (
     phase_times,
     preemption_findings,
 )
-from lowerlens.formats.executorch.etdump.reader import EtDump, read_dump
-from lowerlens.formats.executorch.etdump.salvage import salvaged
 from lowerlens.formats.executorch.etdump.sites import RunTimes, find_sites
 from lowerlens.formats.executorch.etdump.statistics import trace_profile, with_shapes
 from lowerlens.formats.executorch.etdump.timeline import build_timeline
@@ -73,8 +72,7 @@ from lowerlens.models.profile.model import OPERATIONS, Profile
 from lowerlens.models.schedule.model import Attachments, Schedule, StepGraph, attach, attachments_of, graph_of
 from lowerlens.models.schedule.step_layers import steps_at
 from lowerlens.models.timeline.model import Timeline
-from lowerlens.wire.duplicates import is_zero
-from lowerlens.wire.source import Extent, Source
+from lowerlens.wire.source import Source
 
 # How many phases' time a summary splits up.
 _MOST_PHASES = 4
@@ -107,7 +105,7 @@ class Trace(Artifact):
             keyword = "method" if named else "shapes" if shapes else "weights"
             raise UsageError(f"{keyword}= is about the program, so it needs program= as well.")
         self.program, self._buffer, self._record, self._ns_per_tick = (program, debug_buffer, etrecord, ns_per_tick)
-        self._dump, findings = _read(source)
+        self._dump, findings = read_checked(source)
         profile, run_count = self._dump.profile, len(self._dump.run_names)
         self._readings = find_readings(profile, None if program is None else contents_of(program))
         self._times = event_times(profile, self._readings, ns_per_tick or 1)
@@ -496,45 +494,3 @@ class Trace(Artifact):
     @cached_property
     def _phase_layers(self) -> PhaseLayers:
         return PhaseLayers(self._run_times, self._labels, self._phases, self.runs["duration_ns"], self._model_map)
-
-
-def _read(source: Source) -> tuple[EtDump, list[Finding]]:
-    try:
-        dump, size = read_dump(source)
-    except FormatError:
-        if (sound := salvaged(source)) is None:
-            raise
-    else:
-        # Values that can still be read, as ExecuTorch's own parser reads them, are not given up for the times.
-        is_void = _has_lost_its_blocks(dump) and not dump.debug.payloads
-        if (sound := salvaged(source) if is_void else None) is None:
-            return dump, list(_dump_findings(dump, Extent(source, size, source.size - size)))
-    return read_dump(sound)[0], [_damage("Its times were recovered, and include the logging, but its values are lost.")]
-
-
-def _has_lost_its_blocks(dump: EtDump) -> bool:
-    return bool(dump.empty_events and dump.run_names.isna().any())
-
-
-def _damage(outcome: str) -> Finding:
-    message = (
-        "The runtime damaged this trace, as ExecuTorch 1.5 does when it logs a float16 (half) or bfloat16 tensor. "
-        f"{outcome} lowerlens.record(values=True) gets both the times and the values of such a program."
-    )
-    return finding("damaged_by_runtime", message)
-
-
-def _dump_findings(dump: EtDump, tail: Extent) -> Iterator[Finding]:
-    if _has_lost_its_blocks(dump):
-        yield _damage("Its blocks have no names, and it lacks events.")
-    elif dump.empty_events:
-        yield finding("empty_events", f"{counted(dump.empty_events, 'event')} hold nothing that is known.")
-    if not is_zero(tail):
-        message = f"{tail.size:,} bytes follow the end of the trace, and were not read. Were two files joined?"
-        yield finding("trailing_bytes", message, f"byte {tail.offset:,}")
-    # The runtime marks only tensors as outputs. A scalar output is known by belonging to no instruction.
-    logged = dump.debug.columns
-    is_tensor = np.isin(logged["kind"], ["tensor", "tensor_list"])
-    if len(dump.profile.run) and (~logged["is_output"] & ((logged["chain"] >= 0) | is_tensor)).any():
-        message = "Intermediate values were logged. Copying them is part of the times, so do not compare those."
-        yield finding("logged_intermediates", message)
