@@ -32,9 +32,8 @@ from lowerlens.base.progress import working
 
 Columns: TypeAlias = Mapping[str, str]
 
-# Annotations for the columns whose dtype does not follow from a Python type.
+# The annotation of a column whose dtype does not follow from a Python type.
 Key: TypeAlias = Annotated[int | str, KEY]
-Category: TypeAlias = Annotated[str | None, "category"]
 # In a shorter frame, sharing memory costs more time than it is worth.
 _SHARED_FROM_ROWS = 10_000
 # For each type, its dtype without and with missing values.

@@ -10,7 +10,7 @@ from lowerlens.base.artifact import Artifact, label_of, mark_rewritten, origin_o
 from lowerlens.base.bridge import verify_rewrite
 from lowerlens.base.cards import Table, table_of
 from lowerlens.base.findings import Finding, findings_frame
-from lowerlens.base.frames import Lazy, columns_of, frame
+from lowerlens.base.frames import Lazy, frame
 from lowerlens.base.model import Model
 from lowerlens.base.recipe import Recipe
 
@@ -39,9 +39,6 @@ class Relocation(NamedTuple):
     offset_bytes: int
 
 
-RELOCATIONS = columns_of(Relocation)
-
-
 class Rewrite(Model, Generic[A]):
     """What a rewrite, a pass or a lowering did to an artifact.
 
@@ -68,13 +65,14 @@ class Rewrite(Model, Generic[A]):
         findings: Sequence[Finding] = (),
         is_exact: bool = True,
         changes_graph: bool = False,
+        is_logged: bool = False,
     ) -> None:
         """A rewrite that rewrites instructions gives a `listing`; one that rearranges bytes gives none."""
         self.name, self.before, self.after = label_of(before), before, after
         self._changes, self._headline, self._recipe = Lazy(changes), Lazy(headline), recipe
         self._listing = None if listing is None else Lazy(listing)
         self._relocations, self._findings, self.is_exact = relocations, findings, is_exact
-        self._changes_graph = changes_graph
+        self._changes_graph, self._is_logged = changes_graph, is_logged
         if after is not before:
             mark_rewritten(after)
         with_origin(after, recipe.whole_call and f"{recipe.whole_call}.after")
@@ -165,6 +163,11 @@ def listing_of(rewrite: Rewrite[Any]) -> pd.DataFrame | None:
 def changes_graph(rewrite: Rewrite[Any]) -> bool:
     """Whether its view should also have the graph before and after."""
     return rewrite._changes_graph  # noqa: SLF001
+
+
+def is_logged(rewrite: Rewrite[Any]) -> bool:
+    """Whether both sides are parts of a compiler's log, so that it made nothing new to save."""
+    return rewrite._is_logged  # noqa: SLF001
 
 
 def relocations_of(rewrite: Rewrite[Any]) -> pd.DataFrame | None:

@@ -27,7 +27,7 @@ from lowerlens.models.memory.buffers import owner_rows
 from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.place import PLACE, own_places
 from lowerlens.models.precision import Quantization, Sensitivity, Tuning, program_of
-from lowerlens.models.rewrite import Rewrite, changes_graph, listing_of
+from lowerlens.models.rewrite import Rewrite, changes_graph, is_logged, listing_of
 from lowerlens.models.schedule.model import Schedule, graph_of
 from lowerlens.models.timeline.model import Timeline, span_table
 from lowerlens_widgets.accuracy import data as accuracy
@@ -115,8 +115,7 @@ def _rewrite_scene(rewrite: Rewrite[Any]) -> Scene:
         scene = layout.moves_scene(rewrite)
     else:
         scene = memory.rewrite_scene(rewrite, listing)
-    # The two sides of a log's pass are parts of one file, with nothing new to keep.
-    if rewrite.before.name != rewrite.after.name and rewrite.before.kind == "migraphx":
+    if is_logged(rewrite):
         return scene
     name = PurePath(rewrite.name)
     return replace(scene, save_as=printable(f"{name.stem}.rewritten{name.suffix}"))

@@ -175,6 +175,7 @@ class Log(Artifact):
             ),
             recipe=Recipe(f"log.rewrite({number})", {"listing": control}, self.rewrite, origin_of(self)),
             listing=rows,
+            is_logged=True,
         )
 
     def summary(self) -> dict[str, str]:

@@ -11,7 +11,7 @@ const TOPS = [24, 124];
 const AXIS = TOPS[1] + BAND + FLAG + 6;
 
 /** Where each of some sizes starts when they are laid end to end, and at last where they end. */
-export function startsOf(sizes) {
+function startsOf(sizes) {
   const starts = [0];
   for (const size of sizes) starts.push(starts.at(-1) + size);
   return starts;

@@ -10,10 +10,10 @@ from lowerlens.base.units import format_bytes
 from lowerlens.formats.xla.advice.gains import buffers_in, peak_bytes
 from lowerlens.formats.xla.advice.subject import Subject
 from lowerlens.formats.xla.advice.wording import arguments_text, where
-from lowerlens.formats.xla.hlo.arguments import CACHE
 from lowerlens.formats.xla.hlo.copies import copies_of
 from lowerlens.formats.xla.hlo.flow import FlowNode
 from lowerlens.formats.xla.hlo.module import HloModule
+from lowerlens.formats.xla.hlo.roles import CACHE
 from lowerlens.formats.xla.hlo.schema import hlo_text
 from lowerlens.models.shapes import Shape
 

@@ -11,10 +11,10 @@ from lowerlens.formats.xla.advice.caches import copied_caches
 from lowerlens.formats.xla.advice.gains import buffers_in, peak_bytes
 from lowerlens.formats.xla.advice.subject import Subject
 from lowerlens.formats.xla.advice.wording import arguments_text, where
-from lowerlens.formats.xla.hlo.arguments import CACHE, OPTIMIZER
 from lowerlens.formats.xla.hlo.copies import copies_of
 from lowerlens.formats.xla.hlo.flow import FlowNode
 from lowerlens.formats.xla.hlo.module import HloModule
+from lowerlens.formats.xla.hlo.roles import CACHE, OPTIMIZER
 from lowerlens.formats.xla.hlo.scopes import BACKWARD, FORWARD
 from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.shapes import Shape

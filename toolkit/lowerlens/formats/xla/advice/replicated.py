@@ -7,11 +7,12 @@ from math import gcd, prod
 from lowerlens.base.findings import Finding
 from lowerlens.base.units import format_bytes, listed
 from lowerlens.formats.xla.advice.subject import Subject
-from lowerlens.formats.xla.hlo.arguments import OPTIMIZER, WEIGHTS, readers_of
+from lowerlens.formats.xla.hlo.arguments import readers_of
 from lowerlens.formats.xla.hlo.collectives import gathers_weights
 from lowerlens.formats.xla.hlo.flow import members_of
 from lowerlens.formats.xla.hlo.index import Indexed
 from lowerlens.formats.xla.hlo.module import HloModule
+from lowerlens.formats.xla.hlo.roles import OPTIMIZER, WEIGHTS
 from lowerlens.formats.xla.hlo.tables import ParameterRow, parameter_rows
 from lowerlens.models.shapes import Dims
 

@@ -6,13 +6,12 @@ from typing import NamedTuple
 from lowerlens.formats.xla.hlo.flow import Flow, FlowNode
 from lowerlens.formats.xla.hlo.naming import scopes_by_path
 from lowerlens.formats.xla.hlo.owners import HloOwners, shared_owner
-from lowerlens.formats.xla.hlo.roles import CACHE, INPUTS, OPTIMIZER, WEIGHTS, Keys
+from lowerlens.formats.xla.hlo.roles import CACHE, OPTIMIZER, WEIGHTS, Keys
 from lowerlens.formats.xla.hlo.schema import shape_of
 from lowerlens.formats.xla.hlo.scopes import FORWARD, SEPARATOR
 from lowerlens.models.layers.tree import common_module
 from lowerlens.models.shapes import Shape
 
-__all__ = ["CACHE", "INPUTS", "OPTIMIZER", "WEIGHTS", "Argument", "read_arguments", "readers_of"]
 # No optimizer wraps a tree of weights in more keys than this.
 _MOST_WRAPPERS = 16
 
