@@ -41,8 +41,10 @@ def read(path: str) -> str:
 
 
 def styles() -> str:
-    """The shell's come first, so that a view's own rules override them."""
-    paths = sorted(_FOLDER.glob("*/js/styles.css"), key=lambda path: (path.parts[-3] != "shell", path))
+    """The shell's come first, and its general rules before those of its parts, so that narrower rules override."""
+    paths = sorted(
+        _FOLDER.glob("*/js/*.css"), key=lambda path: (path.parts[-3] != "shell", path.stem != "styles", path)
+    )
     return "".join(path.read_text("utf-8") for path in paths)
 
 
