@@ -1,3 +1,4 @@
+import base64
 import gzip
 import io
 import json
@@ -22,7 +23,9 @@ from click.testing import CliRunner
 import lowerlens as ll
 from common import ROOT, rows, written_trace
 from lowerlens.cli import main
+from lowerlens.comparisons import trace_files
 from lowerlens.comparisons.history import dataset
+from lowerlens.wire.source import Source
 
 BUILDS = ("8", "9", "10", "11")
 STORED = ROOT / "tests/stored"
@@ -423,6 +426,21 @@ def test_links_are_followed_once_and_hidden_folders_are_passed_over(pattern, tmp
         (traces / name).symlink_to(target)
     history = collect(traces / pattern, tmp_path / "history")
     assert (order_of(history), history.failures["path"].tolist()) == (["1", "2"], [str(traces / "3")])
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_long_text_among_traces_is_judged_by_its_start(pack, tmp_path, monkeypatch):
+    [folder] = folders(tmp_path, "1")
+    monkeypatch.setattr(trace_files, "_LONG_TEXT_BYTES", 2**21)
+    log = b"I/ActivityManager: all is well after 3 ms\n" * 60_000
+    (folder / "logcat.txt").write_bytes(pack(log))
+    (folder / "events.json").write_bytes(pack(b'{"traceEvents": [\n' + b'{"ph": "X"},\n' * 200_000 + b"{}]}"))
+    (folder / "console.txt").write_bytes(pack(b"The trace:\n" + base64.b64encode(TRACE + bytes(2**21)) + b"\n"))
+    read, whole = [], Source.whole
+    monkeypatch.setattr(Source, "whole", lambda source: read.append(Path(source.name).name) or whole(source))
+    review = ll.review(folder, ll.sample("candidate"))
+    assert "passed over: events.json, logcat.txt." in " ".join(review.findings["message"])
+    assert {"console.txt", "events.json", "logcat.txt"} & set(read) == {"console.txt"}
 
 
 def test_a_large_archive_is_passed_over_and_a_large_trace_is_not(tmp_path, monkeypatch):

@@ -9,7 +9,15 @@ from typing import Any
 
 from lowerlens.base.arguments import as_path
 from lowerlens.base.artifact import Artifact, capabilities_of
-from lowerlens.base.errors import FileError, ForeignError, LimitError, LowerlensError, UsageError, about_file
+from lowerlens.base.errors import (
+    FileError,
+    ForeignError,
+    FormatError,
+    LimitError,
+    LowerlensError,
+    UsageError,
+    about_file,
+)
 from lowerlens.base.finding_codes import Gate
 from lowerlens.base.findings import Finding, as_evidence, finding
 from lowerlens.formats.loader import Opener, load
@@ -17,7 +25,8 @@ from lowerlens.formats.table import FORMATS, format_of
 from lowerlens.models.profile.model import Profile
 from lowerlens.wire.compression import compression_of, decompress_start, unpacked
 from lowerlens.wire.source import MemorySource, open_source
-from lowerlens.wire.text import Content, is_text
+from lowerlens.wire.text import Content, decode_text, is_text
+from lowerlens.wire.text_transport import base64_payload, c_array_payload
 
 _TIMED = [each for each in FORMATS if "timeline" in each.models]
 # Files that lie among traces and need not be read to know that they are none.
@@ -25,6 +34,9 @@ _UNTIMED_SUFFIXES = tuple(suffix for each in FORMATS if each not in _TIMED for s
 HOW_TO_GET_TIMES = f"Give {' or '.join(each.title for each in _TIMED)} with times"
 # How much of a file, and of what it unpacks to, is read to tell what it holds.
 _START_BYTES = 2**20
+# A text up to this size is read whole, since a log can have its times anywhere. A longer one is judged by its start.
+_LONG_TEXT_BYTES = 2**24
+_MAGIC = re.compile(b"|".join(each.magic for each in _TIMED if each.magic), re.DOTALL)
 
 
 def listed_items(given: Any) -> Iterable[Any]:
@@ -160,15 +172,11 @@ def _has_suffix(path: Path, suffixes: Iterable[str]) -> bool:
     return unpacked(path).suffix.lower() in suffixes
 
 
-def _start(path: Path) -> bytes:
+def _start(path: Path, size: int = _START_BYTES) -> bytes:
     """The first bytes of a file's content, unpacked. They end early where its packing is damaged."""
-    data = open_source(path, "path").head(_START_BYTES)
-    codec = None if _has_magic(data) else compression_of(data[:64])
-    return decompress_start(data, codec, _START_BYTES) if codec else data
-
-
-def _has_magic(start: bytes) -> bool:
-    return any(each.magic and re.match(each.magic, start, re.DOTALL) for each in _TIMED)
+    data = open_source(path, "path").head(size)
+    codec = None if _MAGIC.match(data) else compression_of(data[:64])
+    return decompress_start(data, codec, size) if codec else data
 
 
 def _is_named_as_a_trace(path: Path) -> bool:
@@ -177,17 +185,21 @@ def _is_named_as_a_trace(path: Path) -> bool:
 
 def _is_binary_trace(start: bytes) -> bool:
     content = Content(MemorySource(start, ""))
-    return _has_magic(start) or (not is_text(start) and any(each.recognises(content) for each in _TIMED))
+    return bool(_MAGIC.match(start)) or (not is_text(start) and any(each.recognises(content) for each in _TIMED))
 
 
 def is_stray(path: Path) -> bool:
-    """Whether its name or its first bytes show that it is no trace, however large. For text, only loading tells."""
+    """Whether its name or its first bytes show that it is no trace. Of a short text, only loading tells."""
     if path.is_dir() or _is_named_as_a_trace(path):
         return False
     if _has_suffix(path, _UNTIMED_SUFFIXES) or not path.exists():
         return True
     start = _start(path)
-    return not (is_text(start) or compression_of(start[:64]) or _is_binary_trace(start))
+    if compression_of(start[:64]) or _is_binary_trace(start):
+        return False
+    if not is_text(start):
+        return True
+    return len(_start(path, _LONG_TEXT_BYTES)) >= _LONG_TEXT_BYTES and not _starts_as_timed_text(path)
 
 
 def looks_like_a_trace(path: Path) -> bool:
@@ -197,10 +209,20 @@ def looks_like_a_trace(path: Path) -> bool:
 
 def _starts_as_timed_text(path: Path) -> bool:
     """Its format is enough, since the times may come later."""
+    start = _start(path)
+    if _starts_an_encoded_trace(decode_text(start)):
+        return True
     try:
-        return format_of(load(_start(path).rpartition(b"\n")[0])) in _TIMED
+        return format_of(load(start.rpartition(b"\n")[0])) in _TIMED
     except LowerlensError:
         return False
+
+
+def _starts_an_encoded_trace(text: str) -> bool:
+    try:
+        return bool(base64_payload(text, _MAGIC) or c_array_payload(text, _MAGIC))
+    except FormatError:  # It has begun, and goes on past this start.
+        return True
 
 
 def profile_of(artifact: Artifact) -> Profile:
