@@ -91,6 +91,11 @@ class Extent:
         for start in range(0, self.size, CHUNK_BYTES):
             yield self.source.read(self.offset + start, min(CHUNK_BYTES, self.size - start))
 
+    def check_present(self) -> None:
+        """Raise what reading all of it would, if its file is cut off."""
+        if self.missing_bytes:
+            self.read()
+
     @property
     def missing_bytes(self) -> int:
         return min(self.size, max(0, self.offset + self.size - self.source.size))

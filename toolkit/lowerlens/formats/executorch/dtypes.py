@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowerlens.base.errors import FormatError
+from lowerlens.wire.source import Extent
 
 # Code: torch's name, and the NumPy type of one stored element.
 _TYPES = {
@@ -69,10 +70,17 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, name, _STORED_AS[name]))
 
 
-def to_array(data: bytes, name: str, dims: Sequence[int], dim_order: Sequence[int] = ()) -> NDArray[Any]:
+def to_array(data: Extent, name: str, dims: Sequence[int], dim_order: Sequence[int] = ()) -> NDArray[Any]:
     """`dim_order` lists the axes from outermost to innermost in memory."""
     dtype = numpy_dtype(name)
     order = list(dim_order or range(len(dims)))
     if sorted(order) != list(range(len(dims))) or len(data) != tensor_bytes(name, dims) or len(dims) > 32:
         raise FormatError(f"holds a damaged tensor: {len(data):,} bytes for {name}{list(dims)} in dim order {order}.")
-    return np.frombuffer(data, dtype).reshape([dims[axis] for axis in order]).transpose(np.argsort(order)).copy()
+    data.check_present()
+    # Filled a chunk at a time, so that a large tensor is never in memory twice.
+    array, start = np.empty(dims, dtype), 0
+    as_stored = array.reshape(-1) if order == sorted(order) else array.transpose(order).flat
+    for values in (np.frombuffer(chunk, dtype) for chunk in data.chunks()):
+        as_stored[start : start + len(values)] = values
+        start += len(values)
+    return array

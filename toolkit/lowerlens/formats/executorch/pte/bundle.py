@@ -22,7 +22,7 @@ from lowerlens.formats.executorch.pte.schema import BUNDLE
 from lowerlens.models.layout import Claim
 from lowerlens.wire.flatbuffer import Tables
 from lowerlens.wire.flattree import Tree, decode
-from lowerlens.wire.source import Extent, JoinedSource, Source
+from lowerlens.wire.source import Extent, JoinedSource, MemorySource, Source
 
 TEST_CASES = {
     "method": "str",
@@ -82,10 +82,9 @@ class Bundle(Program):
         value = self._values[row]
         if value["kind"] != "tensor":
             return bool(value["scalar"]) if value["kind"] == "bool" else value["scalar"]
+        data = value["data"] or Extent(MemorySource(b"", self.name), 0, 0)
         with about_file(self.name):
-            return to_array(
-                value["data"].read() if value["data"] else b"", value["dtype"], value["dims"], value["order"]
-            )
+            return to_array(data, value["dtype"], value["dims"], value["order"])
 
     def summary(self) -> dict[str, str]:
         cases = {(value["method"], value["case"]) for value in self._values}

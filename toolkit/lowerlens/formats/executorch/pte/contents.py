@@ -135,7 +135,7 @@ class PteContents:
         if not extents or extents[0] is None or tensor.size_bytes is None or tensor.size_bytes > extents[0].size:
             place = f"value {tensor.value} of {tensor.method!r}"
             raise FormatError(f"is damaged: the data of {place} is not where it should be.")
-        return to_array(extents[0].part(0, tensor.size_bytes).read(), tensor.dtype, tensor.dims, tensor.dim_order)
+        return to_array(extents[0].part(0, tensor.size_bytes), tensor.dtype, tensor.dims, tensor.dim_order)
 
     @cached_property
     def operations(self) -> pd.DataFrame:

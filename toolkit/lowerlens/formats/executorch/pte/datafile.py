@@ -62,8 +62,8 @@ class NamedEntry(NamedTuple):
             raise FormatError(f"is damaged: the data of {self.key!r} lies outside its segments.")
         size = tensor_bytes(self.dtype or "", self.dims or ())
         if size is None or size > self.extent.size:
-            return to_array(self.extent.read(), "uint8", [self.extent.size])
-        return to_array(self.extent.part(0, size).read(), self.dtype or "", self.dims or (), self.dim_order)
+            return to_array(self.extent, "uint8", [self.extent.size])
+        return to_array(self.extent.part(0, size), self.dtype or "", self.dims or (), self.dim_order)
 
 
 class NamedWeights(NamedTuple):
