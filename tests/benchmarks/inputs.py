@@ -101,6 +101,38 @@ def many_instructions(path, scale):
 
 
 @kept
+def many_methods(path, scale):
+    """Two builds of a small perceptron under 200 names. The second has lost one of them."""
+    path.mkdir()
+    for side, count in (("before", 200 * scale), ("after", 200 * scale - 1)):
+        draft = PteDraft(ll.load(ll.sample("mlp_external.pte")))
+        [method] = draft.tree["methods"]
+        draft.tree["methods"], draft.edited = [method | {"name": b"method%d" % at} for at in range(count)], True
+        assemble(draft).save(path / f"{side}.pte")
+
+
+@kept
+def huge_constant(path, _scale):
+    """An export of one table of 2 GiB."""
+    script = """
+import sys, torch
+from executorch import exir
+exported = torch.export.export(torch.nn.Embedding(2**19, 2**10), (torch.zeros(1, dtype=torch.long),))
+with open(sys.argv[1], "wb") as file:
+    exir.to_edge(exported).to_executorch().write_to_file(file)
+"""
+    subprocess.run([PEER, "-c", script, path], check=True, capture_output=True)
+
+
+@kept
+def beside_a_log(path, _scale):
+    """The sample baseline's traces, and a phone's log of 1 GB."""
+    shutil.copytree(ll.sample("baseline"), path)
+    with (path / "logcat.txt").open("wb") as file:
+        file.writelines([b"01-01 12:00:00.000  1234  1234 I Choreographer: a frame took 17 ms\n" * 15_000] * 1000)
+
+
+@kept
 def long_method(path, scale):
     """One method that does the work of `many_instructions` over again, each time on the result before."""
     editor = Editor(ll.load(large("many_instructions.pte")))

@@ -56,6 +56,19 @@ def pte_optimize(path):
         yield ll.pte.optimize(path).after.save(Path(folder, "out.pte"), progress=False)
 
 
+def pte_constant(path):
+    program = lowerlens("tagger.pte").load(path)
+    [value] = program.tensors.query("storage == 'constant'")["value"]
+    yield
+    yield program.constant("forward", value).shape
+
+
+def pte_diff(folder):
+    ll = lowerlens("tagger.pte")
+    yield
+    yield ll.diff(f"{folder}/before.pte", f"{folder}/after.pte").headline
+
+
 def delegate_frames(path):
     ll = lowerlens(Path(__file__).parents[1] / "data/executorch/cnn_coreml.pte")
     yield
@@ -242,6 +255,13 @@ def review(path):
     ll = lowerlens("tagger.etdp")
     yield
     yield ll.review([path] * 5, [path] * 5).verdict
+
+
+def folder_review(folder):
+    ll = lowerlens("tagger.etdp")
+    ll.review(ll.sample("baseline"), ll.sample("candidate"))
+    yield
+    yield ll.review(folder, ll.sample("candidate")).verdict
 
 
 def _builds(folder):

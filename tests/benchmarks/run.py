@@ -94,6 +94,11 @@ def pte(folder, scale):
     yield at_most(
         "… realigned, deduplicated and saved: peak memory", measure("pte_rewrite", path, 1)["peak_mb"], "MB", 200
     )
+    seconds = measure("pte_diff", inputs.many_methods(folder, scale), 3 if scale == 1 else 1)["cpu_s"]
+    yield at_most("`diff` of 200 small methods, CPU time", seconds, "s", (scale == 1) * 2)
+    if scale == 1:
+        copies = measure("pte_constant", inputs.huge_constant(folder), 1)["added_mb"] * 1e6 / 2**31
+        yield at_most("`constant()` of a 2 GiB tensor: memory added", copies, "copies", 1.05)
 
 
 def delegates(folder, scale):
@@ -197,6 +202,12 @@ def reviews(folder, scale):
     yield at_most("Review, five traces a side of 101,012 events", own["seconds"][0], "s", (scale == 1) * 3)
     peaks = [measure("collect", inputs.trace_farm(folder, each), 1)["peak_mb"] for each in sorted({1, scale})]
     yield at_most("Collect 100 traces: peak memory", peaks[-1], "MB", (scale > 1) * round(1.1 * peaks[0]))
+    if scale == 1:
+        beside, alone = (
+            measure("folder_review", each) for each in (inputs.beside_a_log(folder), ll.sample("baseline"))
+        )
+        yield at_most("A log of 1 GB beside a review's traces: time added", beside["cpu_s"] - alone["cpu_s"], "s", 1)
+        yield at_most("… memory added", beside["peak_mb"] - alone["peak_mb"], "MB", 100)
 
 
 def builds(folder, scale):
@@ -368,7 +379,7 @@ def main():
                     "|",
                     what,
                     "|",
-                    " | ".join(cell(*column[at][1:]) if column else "" for column in columns),
+                    " | ".join(cell(*column[at][1:]) if at < len(column) else "" for column in columns),
                     "|",
                     flush=True,
                 )

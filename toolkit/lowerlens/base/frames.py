@@ -69,6 +69,19 @@ def rows_of(table: pd.DataFrame, row_type: type[R]) -> list[R]:
     return list(map(partial(new_row, cast(Any, row_type)), rows))
 
 
+def rows_of_columns(columns: Mapping[str, Any], row_type: type[R]) -> list[R]:
+    """As `rows_of`, from what `make_frame` takes. For a short table, a frame costs far more than its rows."""
+    length = max(len(values) for values in columns.values() if _is_column(values))
+    plain = (_plain(columns[name], length) for name in row_type.__annotations__)
+    return list(map(partial(new_row, cast(Any, row_type)), zip(*plain, strict=True)))
+
+
+def _plain(values: Any, length: int) -> Any:
+    if isinstance(values, pd.api.extensions.ExtensionArray):
+        values = objects(values)
+    return values.tolist() if isinstance(values, np.ndarray) else values if _is_column(values) else [values] * length
+
+
 def frame_of(row_type: type[R], rows: Iterable[R]) -> pd.DataFrame:
     """The reverse of `rows_of`."""
     columns, rows = columns_of(row_type), list(rows)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import pandas as pd
@@ -16,8 +16,8 @@ from lowerlens.base.frames import columns_of, rows_of
 from lowerlens.base.units import BYTE_UNITS, TIME_UNITS, format_bytes, format_ns, listed, signed
 from lowerlens.comparisons.gate import Evidence, Ledger
 from lowerlens.comparisons.sides import file_identity
-from lowerlens.models.memory.buffers import HOST, ON_CHIP, OTHER_SPACES
-from lowerlens.models.memory.model import MemoryPlan
+from lowerlens.models.memory.buffers import HOST, ON_CHIP, OTHER_SPACES, Arena
+from lowerlens.models.memory.model import MemoryPlan, arena_rows
 from lowerlens.models.profile.statistics import Floats
 
 # By their names in lower case, in which the micro sign and the Greek mu are one letter.
@@ -185,23 +185,36 @@ def holds_weights(plan: MemoryPlan) -> bool:
 
 
 def plan_sizes(plan: MemoryPlan) -> PlanSizes:
-    """A plan with no offsets yet reserves its peak."""
-    peaks, space = plan.arenas["peak_live_bytes"], plan.arenas["space"]
-    sizes, is_main = plan.arenas["size_bytes"].fillna(peaks), ~space.isin(OTHER_SPACES)
-    sums = sizes[is_main], peaks[is_main], sizes[space == HOST], sizes[space == ON_CHIP]
-    return PlanSizes(*(sum(each.tolist()) for each in sums))
+    arenas = arena_rows(plan)
+    main = [arena for arena in arenas if arena.space not in OTHER_SPACES]
+    others = (_reserved(arena for arena in arenas if arena.space == space) for space in (HOST, ON_CHIP))
+    return PlanSizes(_reserved(main), sum(arena.peak_live_bytes for arena in main), *others)
 
 
-def arena_sizes(artifact: Artifact) -> pd.DataFrame:
-    """The `PlanSizes` of each part."""
-    rows = [(part or "", *plan_sizes(plan)) for part, plan in memory_plans(artifact).items()]
-    return pd.DataFrame(rows, columns=["part", *PlanSizes._fields]).set_index("part")
+class Planned(NamedTuple):
+    """The memory plans of an artifact's parts."""
+
+    plans: dict[str | None, MemoryPlan]
+    # The `PlanSizes` of each part.
+    sizes: pd.DataFrame
+    # The parts never hold their memory at once.
+    take_turns: bool
+
+    def needed_bytes(self, column: str = "size_bytes") -> int:
+        sizes = self.sizes[column].tolist()
+        return int(max(sizes, default=0) if self.take_turns else sum(sizes))
 
 
-def needed_bytes(artifact: Artifact, column: str = "size_bytes") -> int:
-    """A column of `arena_sizes` over all parts, or that of the largest where they never hold their memory at once."""
-    sizes = arena_sizes(artifact)[column].tolist()
-    return int(max(sizes, default=0) if capabilities_of(artifact).parts_take_turns else sum(sizes))
+def planned(artifact: Artifact) -> Planned:
+    plans = memory_plans(artifact)
+    rows = [(part or "", *plan_sizes(plan)) for part, plan in plans.items()]
+    sizes = pd.DataFrame(rows, columns=["part", *PlanSizes._fields]).set_index("part")
+    return Planned(plans, sizes, capabilities_of(artifact).parts_take_turns)
+
+
+def _reserved(arenas: Iterable[Arena]) -> int:
+    """An arena with no offsets yet reserves its peak."""
+    return sum(arena.peak_live_bytes if arena.size_bytes is None else arena.size_bytes for arena in arenas)
 
 
 def footprints(artifact: Artifact) -> pd.DataFrame | None:
@@ -236,7 +249,7 @@ def size_amounts(before: Artifact, after: Artifact) -> dict[str, tuple[float, fl
     if old is not None and new is not None:
         amounts["size"] = float(old), float(new)
     if all("memory" in capabilities_of(each).models for each in (before, after)):
-        amounts["memory"] = float(needed_bytes(before)), float(needed_bytes(after))
+        amounts["memory"] = float(planned(before).needed_bytes()), float(planned(after).needed_bytes())
     needs = [each["size_bytes"] for each in map(footprints, (before, after)) if each is not None]
     if len(needs) == 2 and not any(sizes.hasnans for sizes in needs):
         amounts["footprint"] = float(needs[0].sum()), float(needs[1].sum())

@@ -4,7 +4,8 @@ how the two of a pair differ.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from rapidfuzz.distance import Indel
 
+from lowerlens.base.arrays import Ints
 from lowerlens.base.frames import rows_of
 from lowerlens.base.units import format_flops, listed
 from lowerlens.comparisons.sides import have_same_modules, named_modules
@@ -39,15 +41,17 @@ def pair_operations(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     Both have method, op, inputs and outputs, and may have median_ns. Methods pair by name where both are named,
     and an op pairs only within its module where both sides know the same modules.
     """
-    sides = [side.reset_index(drop=True) for side in (before, after)]
-    methods = [side["method"].fillna("") for side in sides]
-    if not (set(methods[0]) & set(methods[1])) or any((each == "").any() for each in methods):
-        methods = [pd.Series("", side.index) for side in sides]
+    sides = _comparable(before, after)
+    methods = [side["method"].fillna("").tolist() for side in (before, after)]
+    if not (set(methods[0]) & set(methods[1])) or any("" in each for each in methods):
+        methods = [[""] * len(each) for each in methods]
+    by_method = [_positions(each) for each in methods]
     rows: list[tuple[int, int]] = []
-    for method in dict.fromkeys([*methods[0], *methods[1]]):
-        left, right = (side[named == method] for side, named in zip(sides, methods, strict=True))
-        old, new = left.index.tolist(), right.index.tolist()
-        partners = {other: one for one, other in (_by_module if _share_modules(left, right) else _pairs)(left, right)}
+    for method in by_method[0] | by_method[1]:
+        old, new = (each.get(method, []) for each in by_method)
+        left, right = sides[0].take(old), sides[1].take(new)
+        share_modules = have_same_modules(*(named_modules(side.modules) for side in (left, right)))
+        partners = {other: one for one, other in (_by_module if share_modules else _pairs)(left, right)}
         # What was removed follows the partner of the op before it.
         kept, removed, last = set(partners.values()), defaultdict[int, list[tuple[int, int]]](list), -1
         for one in range(len(old)):
@@ -60,37 +64,66 @@ def pair_operations(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(np.array(rows, np.int64).reshape(-1, 2), columns=["before", "after"])
 
 
-def _share_modules(*sides: pd.DataFrame) -> bool:
-    return have_same_modules(*(named_modules(side["module"].dropna() if "module" in side else ()) for side in sides))
+@dataclass(frozen=True)
+class _Side:
+    """What pairs operations, as arrays: a frame for each of hundreds of methods would cost more than pairing them."""
+
+    ops: Ints
+    inputs: Ints
+    outputs: Ints
+    modules: NDArray[np.object_]
+    log_times: NDArray[np.float64]
+
+    def __len__(self) -> int:
+        return len(self.ops)
+
+    def take(self, rows: list[int]) -> "_Side":
+        return _Side(*(column[rows] for column in vars(self).values()))
 
 
-def _by_module(left: pd.DataFrame, right: pd.DataFrame) -> list[tuple[int, int]]:
+def _comparable(before: pd.DataFrame, after: pd.DataFrame) -> list[_Side]:
+    ops = _codes(op_key(before["op"]), op_key(after["op"]))
+    inputs, outputs = (_codes(before[name], after[name]) for name in ("inputs", "outputs"))
+    return [
+        _Side(
+            ops[at],
+            inputs[at],
+            outputs[at],
+            side["module"].fillna("").to_numpy(object) if "module" in side else np.full(len(side), "", object),
+            np.log1p(side["median_ns"].to_numpy(float)) if "median_ns" in side else np.zeros(len(side)),
+        )
+        for at, side in enumerate((before, after))
+    ]
+
+
+def _positions(keys: Iterable[Hashable]) -> dict[Hashable, list[int]]:
+    found = defaultdict(list)
+    for at, key in enumerate(keys):
+        found[key].append(at)
+    return found
+
+
+def _by_module(left: _Side, right: _Side) -> list[tuple[int, int]]:
     """Quantizing or partitioning anew changes the order of the layers, but not which ops are whose."""
-    groups: list[dict[Any, Any]] = []
-    for side in (left, right):
-        keys = pd.Series(side["module"].fillna("").to_numpy(object) + " " + op_key(side["op"]).to_numpy(object))
-        groups.append(keys.groupby(keys, sort=False).indices)
+    groups = [_positions(zip(side.modules, side.ops.tolist(), strict=True)) for side in (left, right)]
     pairs: list[tuple[int, int]] = []
     for key, ones in groups[0].items():
-        others = groups[1].get(key, ones[:0])
+        others = groups[1].get(key, [])
         if len(ones) == len(others):
-            pairs += zip(ones.tolist(), others.tolist(), strict=True)
-        elif len(others):
-            pairs += [
-                (int(ones[one]), int(others[other])) for one, other in _pairs(left.iloc[ones], right.iloc[others])
-            ]
+            pairs += zip(ones, others, strict=True)
+        elif others:
+            pairs += [(ones[one], others[other]) for one, other in _pairs(left.take(ones), right.take(others))]
     return pairs
 
 
-def _codes(left: "pd.Series[Any]", right: "pd.Series[Any]") -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _codes(left: "pd.Series[Any]", right: "pd.Series[Any]") -> tuple[Ints, Ints]:
     """Equal values get equal codes, and a missing value equals nothing."""
     codes = pd.factorize(pd.concat([left, right]))[0]
     return codes[: len(left)], np.where(codes < 0, -2, codes)[len(left) :]
 
 
-def _pairs(left: pd.DataFrame, right: pd.DataFrame) -> list[tuple[int, int]]:
-    ops = _codes(op_key(left["op"]), op_key(right["op"]))
-    shapes = [_codes(left[name], right[name]) for name in ("inputs", "outputs")]
+def _pairs(left: _Side, right: _Side) -> list[tuple[int, int]]:
+    ops, shapes = (left.ops, right.ops), [(left.inputs, right.inputs), (left.outputs, right.outputs)]
     if np.array_equal(*ops) and all(((one == other) | (one < 0) | (other < 0)).all() for one, other in shapes):
         return [(row, row) for row in range(len(left))]
     reach = Indel.distance(ops[0].tolist(), ops[1].tolist()) + _SLACK
@@ -98,16 +131,12 @@ def _pairs(left: pd.DataFrame, right: pd.DataFrame) -> list[tuple[int, int]]:
         return common_pairs(ops[0].tolist(), ops[1].tolist())
     likenesses: list[tuple[Any, ...]] = [(_INPUTS, *shapes[0]), (_OUTPUTS, *shapes[1])]
     likenesses += [(_NEIGHBOUR, *(np.roll(np.append(side, -1), by)[:-1] for side in ops)) for by in (1, -1)]
-    times = [
-        np.log1p(side["median_ns"].to_numpy(float)) if "median_ns" in side else np.zeros(len(side))
-        for side in (left, right)
-    ]
 
     # best[j] is the highest score of the rows so far against the first j of `right`.
     best, trail = np.zeros(len(right) + 1), []
     for row in range(len(left)):
         band = slice(min(max(row - reach, 0), len(right)), min(row + reach, len(right)))
-        score = _OP + _TIME * np.exp(-np.abs(times[0][row] - times[1][band]))
+        score = _OP + _TIME * np.exp(-np.abs(left.log_times[row] - right.log_times[band]))
         for weight, one, other in likenesses:
             score += weight * (one[row] == other[band])
         paired = np.where(ops[0][row] == ops[1][band], best[band] + score, 0)

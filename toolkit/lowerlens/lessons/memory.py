@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from lowerlens.base.frames import frame_of_rows
 from lowerlens.base.units import listed
 from lowerlens.lessons.feedback import Feedback, as_dict, as_list, as_whole, checker, right, wrong
-from lowerlens.models.memory.buffers import ARENAS, BUFFERS
+from lowerlens.models.memory.buffers import Arena, Buffer
 from lowerlens.models.memory.model import MemoryPlan
 
 # A step is the name of its result, that result's size, and the names that it reads.
@@ -32,23 +31,10 @@ def plan_of(steps: Steps, offsets: Mapping[str, int] | None = None) -> MemoryPla
         A buffer that `offsets` lacks is drawn wherever there is room.
     """
     lifetimes, offsets = _lifetimes(steps), dict({} if offsets is None else offsets)
-    rows = [
-        {
-            "arena": "memory",
-            "name": name,
-            "op": name,
-            "size_bytes": size,
-            "offset_bytes": offsets.get(name),
-        }
-        | {"first_step": lifetimes[name][0], "last_step": lifetimes[name][1], "pinned": False, "role": "temporary"}
-        for name, size, _ in steps
-    ]
+    rows = [Buffer("memory", name, offsets.get(name), size, *lifetimes[name], op=name) for name, size, _ in steps]
     is_placed = offsets.keys() >= lifetimes.keys()
     top = max((offsets[name] + size for name, size, _ in steps), default=0) if is_placed else None
-    arena = {"arena": "memory", "label": "memory", "size_bytes": top, "peak_live_bytes": 0}
-    return MemoryPlan(
-        "the exercise", frame_of_rows(BUFFERS, rows), frame_of_rows(ARENAS, [arena]), [name for name, _, _ in steps]
-    )
+    return MemoryPlan("the exercise", rows, [Arena("memory", "memory", top)], [name for name, _, _ in steps])
 
 
 @checker("a dict from each name to its first and last step")

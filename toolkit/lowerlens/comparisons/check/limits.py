@@ -10,7 +10,7 @@ from lowerlens.base.errors import UsageError
 from lowerlens.base.finding_codes import Gate
 from lowerlens.base.findings import as_evidence, finding
 from lowerlens.base.units import counted, format_bytes, listed
-from lowerlens.comparisons.budgets import arena_sizes, holds_weights, own_bytes
+from lowerlens.comparisons.budgets import holds_weights, own_bytes, planned
 from lowerlens.comparisons.gate import Evidence, Ledger
 from lowerlens.comparisons.outputs import OutputChange, outputs_fail, worst_of
 from lowerlens.comparisons.verdicts import ByPhase, gather, least_deviation
@@ -104,7 +104,7 @@ def _planned_limit(ledger: Ledger, artifact: Artifact, ceiling: Ceiling, parts: 
         raise UsageError(f"{artifact.name}: has no memory plan, which max_ram= needs. {advice}".strip())
     names = list(parts or capabilities.parts or [""])
     plans = [artifact.memory(name or None) for name in names]
-    sizes = arena_sizes(artifact)["size_bytes"]
+    sizes = planned(artifact).sizes["size_bytes"]
     left_out = []
     if not all(map(holds_weights, plans)):
         left_out.append("the weights")

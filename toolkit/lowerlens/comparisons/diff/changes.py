@@ -9,16 +9,17 @@ from typing import Any, NamedTuple, TypeAlias
 import pandas as pd
 
 from lowerlens.base.arrays import objects
-from lowerlens.base.artifact import Artifact, capabilities_of, memory_plans
+from lowerlens.base.artifact import Artifact, capabilities_of
 from lowerlens.base.errors import about_file
 from lowerlens.base.frames import make_frame, rows_of
 from lowerlens.base.units import counted, format_bytes, format_flops, format_tensor, times
-from lowerlens.comparisons.budgets import arena_sizes, footprints
+from lowerlens.comparisons.budgets import Planned, footprints
 from lowerlens.comparisons.pairs import pair_operations, paired_operations, reasons
 from lowerlens.comparisons.reports import LEAST_MERGED
 from lowerlens.models.layers.folding import Folding
 from lowerlens.models.layout import CATEGORIES, Region
 from lowerlens.models.memory.buffers import ON_CHIP, OTHER_SPACES, Buffer
+from lowerlens.models.memory.model import arena_rows, buffer_rows
 from lowerlens.models.place import Place
 from lowerlens.models.profile.model import OPERATIONS, changed_settings
 from lowerlens.models.profile.op_names import layer_noun
@@ -85,22 +86,22 @@ def _total(sizes: list[int | None]) -> int | None:
     return None if None in sizes else sum(filter(None, sizes))
 
 
-def _largest_parts(artifact: Artifact, sizes: pd.DataFrame) -> "pd.Series[str]":
+def _largest_parts(planned: Planned) -> "pd.Series[str]":
     """The name under which each part that counts is compared. Of a function's programs, the largest counts."""
-    if not capabilities_of(artifact).parts_take_turns:
-        return sizes.index.to_series().replace("", "all arenas")
-    parts = sizes.sort_values("size_bytes", ascending=False, kind="stable").index.to_series()
+    if not planned.take_turns:
+        return planned.sizes.index.to_series().replace("", "all arenas")
+    parts = planned.sizes.sort_values("size_bytes", ascending=False, kind="stable").index.to_series()
     return parts.str.replace(_NUMBERED, r"\1", regex=True).drop_duplicates()
 
 
-def _sizes_by_name(artifact: Artifact) -> pd.DataFrame:
-    names = _largest_parts(artifact, sizes := arena_sizes(artifact))
-    return sizes.loc[names.index].set_axis(names.tolist())
+def _sizes_by_name(planned: Planned) -> pd.DataFrame:
+    names = _largest_parts(planned)
+    return planned.sizes.loc[names.index].set_axis(names.tolist())
 
 
-def memory_changes(sides: tuple[Artifact, Artifact]) -> Iterator[Difference]:
+def memory_changes(sides: Sequence[Planned]) -> Iterator[Difference]:
     """A side without a plan, such as HLO before optimization, needs an unknown amount, and not none."""
-    if not all("memory" in capabilities_of(each).models for each in sides):
+    if not all(side.plans for side in sides):
         return
     old, new = map(_sizes_by_name, sides)
     yield from by_name("memory", old["size_bytes"], new["size_bytes"])
@@ -269,20 +270,19 @@ def _label(buffer: Buffer) -> str:
     return f"{what} of {buffer.module}" if buffer.module else what
 
 
-def _alike(artifact: Artifact) -> _Alike:
+def _alike(planned: Planned) -> _Alike:
     found: _Alike = defaultdict(Counter)
-    plans = memory_plans(artifact)
-    counting = _largest_parts(artifact, arena_sizes(artifact)).index
-    for plan in (plan for part, plan in plans.items() if (part or "") in counting):
-        if plan.buffers["module"].notna().any():
-            on_chip = set(plan.arenas["arena"][plan.arenas["space"] == ON_CHIP])
-            for each in rows_of(plan.buffers[plan.buffers["alias_of"].isna()], Buffer):
+    counting = _largest_parts(planned).index
+    for plan in (plan for part, plan in planned.plans.items() if (part or "") in counting):
+        if any(buffer.module is not None for buffer in buffer_rows(plan)):
+            on_chip = {arena.arena for arena in arena_rows(plan) if arena.space == ON_CHIP}
+            for each in (buffer for buffer in buffer_rows(plan) if buffer.alias_of is None):
                 label = f"{_label(each)} {OTHER_SPACES[ON_CHIP]}" if each.arena in on_chip else _label(each)
                 found[label, each.module][each.size_bytes, each.detail or ""] += 1
     return found
 
 
-def buffer_changes(sides: tuple[Artifact, Artifact]) -> Iterator[Difference]:
+def buffer_changes(sides: Sequence[Planned]) -> Iterator[Difference]:
     """It takes buffers that have modules. Of those with one label, equal ones cancel and the rest pair by size."""
     before, after = map(_alike, sides)
     for key in dict.fromkeys([*before, *after]) if before and after else ():

@@ -15,9 +15,10 @@ from lowerlens.base.progress import working
 from lowerlens.base.units import counted, format_bytes, listed, signed
 from lowerlens.comparisons.budgets import (
     Budget,
+    Planned,
     budget_sentences,
     check_budget_forms,
-    needed_bytes,
+    planned,
     size_amounts,
     size_budgets,
     size_evidence,
@@ -118,8 +119,8 @@ class Diff(ComparisonResult):
                 [*byte_changes(sides, self._operations), *module_changes(self._operations)],
                 key=lambda row: row.subject == "tensor",
             ),
-            *memory_changes(sides),
-            *buffer_changes(sides),
+            *memory_changes(self._planned),
+            *buffer_changes(self._planned),
             *footprint_changes(sides),
             *ops,
             *(() if ops else setting_changes(sides)),
@@ -131,6 +132,10 @@ class Diff(ComparisonResult):
     @cached_property
     def _operations(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         return operations_of(self.before), operations_of(self.after)
+
+    @cached_property
+    def _planned(self) -> tuple[Planned, Planned]:
+        return planned(self.before), planned(self.after)
 
     @cached_property
     def _folding(self) -> Folding:
@@ -189,7 +194,8 @@ class Diff(ComparisonResult):
         changes = self.changes["change_bytes"][self.changes["subject"] == subject]
         if changes.empty or subject not in _ARENA_COLUMNS:
             return int(changes.sum())
-        return needed_bytes(self.after, _ARENA_COLUMNS[subject]) - needed_bytes(self.before, _ARENA_COLUMNS[subject])
+        before, after = (side.needed_bytes(_ARENA_COLUMNS[subject]) for side in self._planned)
+        return after - before
 
     def mark(self, schedule: Schedule, side: str = "candidate") -> Schedule:
         """Put what changed on a schedule, whose view then opens coloured by it.

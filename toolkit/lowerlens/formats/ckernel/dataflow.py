@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from lowerlens.base.findings import Finding, finding
-from lowerlens.base.frames import Lazy, frame_of, make_frame
+from lowerlens.base.frames import Lazy, make_frame
 from lowerlens.base.recipe import Recipe
 from lowerlens.base.units import counted, format_bytes, listed
 from lowerlens.formats.ckernel import c_source
@@ -24,7 +24,7 @@ from lowerlens.formats.ckernel.buffer_plan import (
     touched_bytes,
 )
 from lowerlens.formats.ckernel.structure import MODES, Structure, accesses, is_in_place, is_known_op
-from lowerlens.models.memory.buffers import BUFFERS, Arena
+from lowerlens.models.memory.buffers import Arena, Buffer
 from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.schedule.model import (
     ACCESSES,
@@ -225,8 +225,8 @@ def graph_memory(name: str, graph: Structure) -> MemoryPlan:
         if sections.total:
             arenas.append(Arena(arena, arena, sections.total, 0, None, None))
         rows += _planned(graph, sections, layers, lifetimes)
-    buffers = make_frame(BUFFERS, frame_of(_Planned, rows).assign(alignment_bytes=ALIGNMENT))
-    return MemoryPlan(name, buffers, frame_of(Arena, arenas), [node.op or "none" for node in graph.nodes])
+    buffers = [Buffer(**row._asdict(), alignment_bytes=ALIGNMENT) for row in rows]
+    return MemoryPlan(name, buffers, arenas, [node.op or "none" for node in graph.nodes])
 
 
 def _planned(graph: Structure, sections: Sections, layers: list[int], lifetimes: _Lifetimes) -> Iterator[_Planned]:

@@ -11,14 +11,14 @@ import pandas as pd
 from lowerlens.base.arguments import PathLike
 from lowerlens.base.artifact import Artifact, Capabilities, View, choose, label_of, with_layers
 from lowerlens.base.findings import Finding, finding
-from lowerlens.base.frames import columns_of, frame, frame_of, make_frame
+from lowerlens.base.frames import columns_of, frame, frame_of, make_frame, rows_of
 from lowerlens.base.model import Model
 from lowerlens.base.units import counted, format_bytes, listed
 from lowerlens.formats.ckernel import tables, v8_reader, v8_schema
 from lowerlens.formats.ckernel.layers import kernel_operations, stage_layers
 from lowerlens.formats.ckernel.structure import text_or_none
 from lowerlens.formats.ckernel.v8_reader import CACHES
-from lowerlens.models.memory.buffers import BUFFERS, Arena
+from lowerlens.models.memory.buffers import BUFFERS, Arena, Buffer
 from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.schedule.model import (
     ACCESSES,
@@ -158,9 +158,9 @@ class Staged(Artifact):
             detail=buffers["dtype"],
             scope=None,
         )
-        arenas = [Arena(arena, arena, size, 0, None, None) for arena, size in reversed(stage.arena_sizes.items())]
+        arenas = [Arena(arena, arena, size) for arena, size in reversed(stage.arena_sizes.items())]
         steps = [node.op or "none" for node in stage.nodes]
-        return MemoryPlan(label_of(self), make_frame(BUFFERS, buffers), frame_of(Arena, arenas), steps)
+        return MemoryPlan(label_of(self), rows_of(make_frame(BUFFERS, buffers), Buffer), arenas, steps)
 
     def _inspect(self) -> Iterator[Finding]:
         if unfilled := [use for use in self._stage.uses if (use.value or "").startswith("uninitialized:")]:

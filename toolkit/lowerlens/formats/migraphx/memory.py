@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lowerlens.base.findings import Finding, finding
-from lowerlens.base.frames import frame_of, frame_of_rows, rows_of
+from lowerlens.base.frames import rows_of
 from lowerlens.base.units import listed
 from lowerlens.formats.migraphx.aliases import ALLOCATIONS, Aliasing, is_scratch, output_index
 from lowerlens.formats.migraphx.ir import PARAM, IrInstruction, Listing, descendants, returned
 from lowerlens.formats.migraphx.passes.coloring import scratch_unit
-from lowerlens.models.memory.buffers import ARENAS, Buffer, faults
+from lowerlens.models.memory.buffers import Arena, Buffer, faults
 from lowerlens.models.memory.model import MemoryPlan
 
 _ARENA = "scratch"
@@ -127,8 +127,8 @@ def memory_plan(name: str, listing: Listing, aliasing: Aliasing, module: str, su
             node=None,
         )
     size = scratch.size_bytes if scratch else None
-    arenas = [{"arena": _ARENA, "label": _ARENA, "size_bytes": size, "peak_live_bytes": 0}] if rows or scratch else []
-    return MemoryPlan(name, frame_of(Buffer, rows.values()), frame_of_rows(ARENAS, arenas), list(map(step_name, body)))
+    arenas = [Arena(_ARENA, _ARENA, size)] if rows or scratch else []
+    return MemoryPlan(name, list(rows.values()), arenas, list(map(step_name, body)))
 
 
 def memory_findings(listing: Listing, aliasing: Aliasing, module: str) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """Buffers and arenas as frames: their columns, the faults of a placement, and a new placement."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple, TypeAlias
@@ -11,7 +12,7 @@ from lowerlens.base.arrays import objects
 from lowerlens.base.errors import RewriteError
 from lowerlens.base.findings import Finding, finding
 from lowerlens.base.frames import Key, columns_of, rows_of
-from lowerlens.models.memory.placement import overlaps
+from lowerlens.models.memory.placement import live_curve, overlaps
 from lowerlens.models.memory.planner import plan_offsets
 
 
@@ -22,18 +23,18 @@ class Buffer(NamedTuple):
     size_bytes: int
     first_step: int
     last_step: int
-    alias_of: str | None
-    alignment_bytes: int | None
-    pinned: bool
-    role: str
-    branch: str | None
-    op: str | None
-    detail: str | None
-    scope: str | None
+    alias_of: str | None = None
+    alignment_bytes: int | None = None
+    pinned: bool = False
+    role: str = "temporary"
+    branch: str | None = None
+    op: str | None = None
+    detail: str | None = None
+    scope: str | None = None
     # The place of the instruction that makes it.
-    method: str | None
-    instruction: int | None
-    node: int | None
+    method: str | None = None
+    instruction: int | None = None
+    node: int | None = None
     # Whose value it holds, and the line of the user's code that makes it.
     module: str | None = None
     source: str | None = None
@@ -48,9 +49,9 @@ class Arena(NamedTuple):
     arena: Key
     label: str
     size_bytes: int | None
-    peak_live_bytes: int
-    peak_step: int | None
-    waste_bytes: int | None
+    peak_live_bytes: int = 0
+    peak_step: int | None = None
+    waste_bytes: int | None = None
     # DEVICE, HOST or ON_CHIP, for a format that keeps buffers in more than one.
     space: str | None = None
 
@@ -99,7 +100,7 @@ class Doubts:
 DEVICE, HOST, ON_CHIP = "device", "host", "on_chip"
 # The spaces that are no part of the device's main memory, and so of no peak or budget, as they read in a sentence.
 OTHER_SPACES = {ON_CHIP: "on the chip", HOST: "on the host"}
-BUFFERS, ARENAS = columns_of(Buffer), columns_of(Arena)
+BUFFERS = columns_of(Buffer)
 PEAK_BY_MODULE = {name: BUFFERS[name] for name in ("module", "role", "stage", "saved")} | {
     "buffers": "int64",
     "size_bytes": "int64",
@@ -115,6 +116,33 @@ def owner_rows(buffers: pd.DataFrame) -> "pd.Series[int]":
     owners = pd.Series(buffers.index, buffers["name"])[buffers["alias_of"].isna().to_numpy()]
     rows = buffers["alias_of"].map(owners[~owners.index.duplicated()]).astype("float64")
     return rows.fillna(buffers.index.to_series()).astype("int64")
+
+
+def with_peaks(arenas: Iterable[Arena], buffers: Iterable[Buffer]) -> list[Arena]:
+    """The arenas with their peaks and their waste filled in."""
+    held: dict[Key, list[Buffer]] = defaultdict(list)
+    for buffer in buffers:
+        held[buffer.arena].append(buffer)
+    rows = []
+    for arena in arenas:
+        peak, step = _peak(held[arena.arena]) if arena.arena in held else (0, None)
+        waste = None if arena.size_bytes is None else max(arena.size_bytes - peak, 0)
+        rows.append(arena._replace(peak_live_bytes=peak, peak_step=step, waste_bytes=waste))
+    return rows
+
+
+def _peak(buffers: Sequence[Buffer]) -> tuple[int, int]:
+    """The most bytes that are alive together, and the step at which they are."""
+    # XLA has an arena per parameter, thousands in all, and one buffer alone is its own peak.
+    if len(buffers) == 1:
+        return buffers[0].size_bytes, buffers[0].first_step
+    owners = [buffer for buffer in buffers if buffer.alias_of is None]
+    steps, curve = live_curve([(one.first_step, one.last_step, one.size_bytes, one.branch) for one in owners])
+    peak_steps = steps[curve == curve.max()].tolist()
+    # A result's bytes are lent to temporaries until it is written, but they are there for the result.
+    is_result = all(buffer.purpose is not None and buffer.role == "output" for buffer in buffers)
+    written = max((buffer.first_step for buffer in owners), default=None) if is_result else None
+    return int(curve.max()), written if written is not None and written in peak_steps else peak_steps[0]
 
 
 def faults(buffers: pd.DataFrame, arenas: pd.DataFrame) -> Iterator[Fault]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -14,13 +14,11 @@ from lowerlens.base.bridge import make_figure
 from lowerlens.base.cards import Table, table_of
 from lowerlens.base.errors import UsageError, about_file
 from lowerlens.base.findings import UNDECODED_TEXT, Finding, findings_frame
-from lowerlens.base.frames import frame, frame_of, frame_of_rows, make_frame, rows_of
+from lowerlens.base.frames import frame, frame_of, make_frame, rows_of
 from lowerlens.base.model import Model
 from lowerlens.base.units import counted, format_bytes, format_share, listed
 from lowerlens.models.memory.breakdown import breakdown_frame, on_device, whole_headline
 from lowerlens.models.memory.buffers import (
-    ARENAS,
-    BUFFERS,
     OTHER_SPACES,
     PEAK_BY_MODULE,
     Arena,
@@ -28,9 +26,9 @@ from lowerlens.models.memory.buffers import (
     Doubts,
     faults,
     replanned,
+    with_peaks,
 )
 from lowerlens.models.memory.minimalloc import read_problem, write_problem
-from lowerlens.models.memory.placement import live_bytes
 from lowerlens.wire.atomic_file import save_bytes
 from lowerlens.wire.source import Input, open_source
 from lowerlens.wire.text import UNDECODED, decode_text, unfenced
@@ -45,42 +43,25 @@ class MemoryPlan(Model):
     def __init__(
         self,
         name: str,
-        buffers: pd.DataFrame,
-        arenas: pd.DataFrame,
+        buffers: Sequence[Buffer],
+        arenas: Sequence[Arena],
         step_names: Sequence[str],
         findings: Sequence[Finding] = (),
         doubts: Doubts | None = None,
     ) -> None:
-        """`arenas` has arena, label and size_bytes, with the one that a view should open on first."""
+        """The first of `arenas` is the one that a view opens on. Their peaks are worked out here."""
         self.name, self._buffers, self._arenas, self._step_names = name, buffers, arenas, step_names
         self._findings, self._doubts = findings, doubts or Doubts()
 
     @frame
     def buffers(self) -> pd.DataFrame:
         """One row per buffer. An alias lives in the bytes of `alias_of`, whose lifetime covers its own."""
-        return make_frame(BUFFERS, self._buffers)
+        return frame_of(Buffer, self._buffers)
 
     @frame
     def arenas(self) -> pd.DataFrame:
         """One row per arena. Its size is missing until a planner has placed its buffers."""
-        buffers = self.buffers
-        # XLA has an arena per parameter, thousands in all, and one buffer alone is its own peak.
-        alone = ~buffers["arena"].duplicated(keep=False)
-        peaks: dict[object, tuple[int, Any]] = {
-            each.arena: (each.size_bytes, each.first_step) for each in rows_of(buffers[alone], Buffer)
-        }
-        for arena, group in buffers[~alone].groupby("arena"):
-            curve = live_bytes(group)
-            # A result's bytes are lent to temporaries until it is written, but they are there for the result.
-            is_result = group["purpose"].notna().all() and (group["role"] == "output").all()
-            step = group["first_step"][group["alias_of"].isna()].max() if is_result else None
-            peaks[arena] = curve.max(), step if curve.get(step) == curve.max() else curve.idxmax()
-        rows = []
-        for each in rows_of(self._arenas, Arena):
-            peak, step = peaks.get(each.arena, (0, None))
-            waste = None if each.size_bytes is None else max(each.size_bytes - peak, 0)
-            rows.append(each._replace(peak_live_bytes=peak, peak_step=step, waste_bytes=waste))
-        return frame_of(Arena, rows)
+        return frame_of(Arena, arena_rows(self))
 
     @frame
     def peak(self) -> pd.DataFrame:
@@ -140,7 +121,8 @@ class MemoryPlan(Model):
             until = time.monotonic() + (deadline - time.monotonic()) / arenas_left
             return lambda: time.monotonic() >= until
 
-        return MemoryPlan(self.name, *replanned(self.buffers, self._arenas, share_of_the_rest), self._step_names)
+        buffers, arenas = replanned(self.buffers, frame_of(Arena, self._arenas), share_of_the_rest)
+        return MemoryPlan(self.name, rows_of(buffers, Buffer), rows_of(arenas, Arena), self._step_names)
 
     @classmethod
     def from_csv(cls, path: Input) -> "MemoryPlan":
@@ -158,12 +140,11 @@ class MemoryPlan(Model):
         """
         source = open_source(path, "path")
         with about_file(source.name):
-            rows = read_problem(unfenced(decode_text(source.whole())))
-        buffers = frame_of_rows(BUFFERS, rows)
-        size = (buffers["offset_bytes"] + buffers["size_bytes"]).max(skipna=False)
-        arena = {"arena": "memory", "label": "memory", "size_bytes": size, "peak_live_bytes": 0}
-        findings = [UNDECODED_TEXT] if buffers["name"].str.contains(UNDECODED).any() else []
-        return cls(PurePath(source.name).name, buffers, frame_of_rows(ARENAS, [arena]), [], findings)
+            buffers = [Buffer(**row) for row in read_problem(unfenced(decode_text(source.whole())))]
+        ends = [one.offset_bytes + one.size_bytes for one in buffers if one.offset_bytes is not None]
+        arena = Arena("memory", "memory", max(ends) if len(ends) == len(buffers) else None)
+        findings = [UNDECODED_TEXT] if any(UNDECODED in buffer.name for buffer in buffers) else []
+        return cls(PurePath(source.name).name, buffers, [arena], [], findings)
 
     def to_csv(self, path: PathLike, arena: int | str | None = None, *, overwrite: bool = False) -> Path:
         """Write one arena as MiniMalloc's CSV. Aliases take no room and are left out.
@@ -181,7 +162,7 @@ class MemoryPlan(Model):
             FileError: The file exists, or cannot be written.
         """
         check_type(arena, "arena", Integral | str | None, "the number or name of an arena")
-        names = self._arenas["arena"].tolist()
+        names = [each.arena for each in self._arenas]
         if (arena := names[0] if arena is None and names else arena) not in names:
             raise UsageError(f"There is no arena {arena!r}. This plan has {listed(map(repr, names)) or 'none'}.")
         buffers = self.buffers
@@ -191,7 +172,8 @@ class MemoryPlan(Model):
     @frame
     def findings(self) -> pd.DataFrame:
         """Live buffers that overlap, and buffers that leave their arena."""
-        return findings_frame([*self._findings, *map(self._doubts.weigh, faults(self.buffers, self._arenas))])
+        found = faults(self.buffers, frame_of(Arena, self._arenas))
+        return findings_frame([*self._findings, *map(self._doubts.weigh, found)])
 
     @property
     def headline(self) -> str:
@@ -211,6 +193,15 @@ class MemoryPlan(Model):
 def is_whole(plan: MemoryPlan) -> bool:
     """Whether it has all that its program holds on a device, arguments included."""
     return bool(plan.buffers["purpose"].notna().any())
+
+
+def buffer_rows(plan: MemoryPlan) -> Sequence[Buffer]:
+    """Its `buffers` without the cost of a frame, which adds up over a program of hundreds of methods."""
+    return plan._buffers  # noqa: SLF001
+
+
+def arena_rows(plan: MemoryPlan) -> list[Arena]:
+    return with_peaks(plan._arenas, plan._buffers)  # noqa: SLF001
 
 
 def step_names_of(plan: MemoryPlan) -> Sequence[str]:

@@ -1,32 +1,43 @@
 """A static allocation problem: what is alive when, and the quick way to solve it, which is first fit in some order."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from lowerlens.base.arrays import Ints, objects
+
 # How much of an arena is in use at each step, and which buffers are alive together.
 
 
 def live_bytes(buffers: pd.DataFrame) -> "pd.Series[int]":
-    """The bytes alive from each step at which that changes. An alias adds none, since it lives in its owner's.
-
-    A `branch` such as "2:true/5:false" is a path of choices. Only one arm of a choice runs, so the
-    buffers of its arms never add up.
-    """
+    """The bytes alive from each step at which that changes. An alias adds none, since it lives in its owner's."""
     owners = buffers[buffers["alias_of"].isna()]
-    steps = np.unique(np.concatenate([[0], owners["first_step"], owners["last_step"] + 1]))
-    curves: dict[str, NDArray[np.int64]] = defaultdict(lambda: np.zeros(len(steps), np.int64))
-    for branch, group in owners.groupby(owners["branch"].fillna("")):
-        first, last, size = _lifetimes(group)
+    columns = (objects(owners[name]).tolist() for name in ("first_step", "last_step", "size_bytes", "branch"))
+    steps, curve = live_curve(list(zip(*columns, strict=True)))
+    return pd.Series(curve, steps)
+
+
+def live_curve(lives: Sequence[tuple[int, int, int, str | None]]) -> tuple[Ints, Ints]:
+    """From each buffer's first step, last step, size and branch: the steps at which the live bytes change, and those.
+
+    A branch such as "2:true/5:false" is a path of choices. Only one arm of a choice runs, so the buffers of its arms
+    never add up.
+    """
+    first, last, size = (np.array([life[at] for life in lives], np.int64) for at in range(3))
+    steps = np.unique(np.concatenate([[0], first, last + 1]))
+    by_branch = defaultdict(list)
+    for row, life in enumerate(lives):
+        by_branch[life[3] or ""].append(row)
+    curves: dict[str, Ints] = defaultdict(lambda: np.zeros(len(steps), np.int64))
+    for branch, rows in by_branch.items():
         change = np.zeros(len(steps), np.int64)
-        np.add.at(change, np.searchsorted(steps, first), size)
-        np.subtract.at(change, np.searchsorted(steps, last + 1), size)
+        np.add.at(change, np.searchsorted(steps, first[rows]), size[rows])
+        np.subtract.at(change, np.searchsorted(steps, last[rows] + 1), size[rows])
         curves[f"/{branch}" if branch else ""] = np.cumsum(change)
     for depth in range(max((path.count("/") for path in curves), default=0), 0, -1):
         choices = defaultdict(list)
@@ -34,7 +45,7 @@ def live_bytes(buffers: pd.DataFrame) -> "pd.Series[int]":
             choices[path.rpartition(":")[0]].append(curves.pop(path))
         for choice, arms in choices.items():
             curves[choice.rpartition("/")[0]] += np.max(arms, axis=0)
-    return pd.Series(curves[""], steps)
+    return steps, curves[""]
 
 
 def _lifetimes(buffers: pd.DataFrame) -> list[NDArray[np.int64]]:
@@ -69,7 +80,6 @@ def overlaps(buffers: pd.DataFrame) -> Iterator[tuple[int, int]]:
         yield from ((other, row) for other in alive[(start[alive] < end[row]) & (start[row] < end[alive])].tolist())
 
 
-Ints: TypeAlias = NDArray[np.int64]
 # In a long problem, a buffer looks for its rivals from the start of its period on, which has this many births.
 _PERIOD = 1024
 

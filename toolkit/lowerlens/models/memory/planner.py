@@ -7,7 +7,8 @@ from itertools import count
 import numpy as np
 import pandas as pd
 
-from lowerlens.models.memory.placement import Ints, Problem, first_fit, live_bytes
+from lowerlens.base.arrays import Ints
+from lowerlens.models.memory.placement import Problem, first_fit, live_bytes
 
 # Search for a placement under a given height, building the plan from the bottom up.
 #

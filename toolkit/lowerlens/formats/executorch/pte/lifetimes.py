@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 
-from lowerlens.base.frames import frame_of_rows
 from lowerlens.base.units import format_tensor
 from lowerlens.formats.executorch.operators import operator_of
 from lowerlens.formats.executorch.pte.checks import guess_findings
 from lowerlens.formats.executorch.pte.dataflow import ControlFlow, Dataflow, expand
 from lowerlens.formats.executorch.pte.method import Method, PteInstruction, Tensor
-from lowerlens.models.memory.buffers import ARENAS, BUFFERS, Doubts
+from lowerlens.models.memory.buffers import Arena, Buffer, Doubts
 from lowerlens.models.memory.model import MemoryPlan
 
 # ExecuTorch's planners put every tensor on this boundary unless told otherwise.
@@ -109,52 +108,46 @@ def memory_plan(name: str, method: Method, flow: Dataflow, control: ControlFlow)
         lives_outside = owner in flow.state or flow.tensors[owner].is_input or len(arms) != 1
         maker = flow.instructions[makers[owner][0]] if makers[owner] else None
         rows.append(
-            {
-                "arena": tensor.arena,
-                "name": value_name(flow, value),
-                "offset_bytes": tensor.offset_bytes,
-                "size_bytes": tensor.size_bytes or 0,
-                "first_step": first_step,
-                "last_step": last_step,
-                "alias_of": value_name(flow, owner) if owner != value else None,
-                "alignment_bytes": _ALIGNMENT,
-                "pinned": owner in pinned,
-                "role": special_roles.get(owner) or _role(flow, owner, tensor),
-                "branch": None if lives_outside else arms.pop(),
-                "op": maker and step_name(maker),
-                "method": method.name,
-                "instruction": maker and maker.instruction,
-                "detail": format_tensor(tensor.dtype, tensor.dims),
-            }
+            Buffer(
+                arena=tensor.arena,
+                name=value_name(flow, value),
+                offset_bytes=tensor.offset_bytes,
+                size_bytes=tensor.size_bytes or 0,
+                first_step=first_step,
+                last_step=last_step,
+                alias_of=value_name(flow, owner) if owner != value else None,
+                alignment_bytes=_ALIGNMENT,
+                pinned=owner in pinned,
+                role=special_roles.get(owner) or _role(flow, owner, tensor),
+                branch=None if lives_outside else arms.pop(),
+                op=step_name(maker) if maker else None,
+                method=method.name,
+                instruction=maker.instruction if maker else None,
+                detail=format_tensor(tensor.dtype, tensor.dims),
+            )
         )
     rows += [
-        {
-            "arena": scratch.arena,
-            "name": f"scratch {number}",
-            "offset_bytes": scratch.offset,
-            "size_bytes": scratch.size,
-            "first_step": scratch.step,
-            "last_step": scratch.step,
-            "alignment_bytes": _ALIGNMENT,
-            "pinned": True,
-            "role": "scratch",
-            "branch": control.branch(scratch.step),
-            "op": step_name(flow.instructions[scratch.step]),
-            "method": method.name,
-            "instruction": flow.instructions[scratch.step].instruction,
-        }
+        Buffer(
+            arena=scratch.arena,
+            name=f"scratch {number}",
+            offset_bytes=scratch.offset,
+            size_bytes=scratch.size,
+            first_step=scratch.step,
+            last_step=scratch.step,
+            alignment_bytes=_ALIGNMENT,
+            pinned=True,
+            role="scratch",
+            branch=control.branch(scratch.step),
+            op=step_name(flow.instructions[scratch.step]),
+            method=method.name,
+            instruction=flow.instructions[scratch.step].instruction,
+        )
         for number, scratch in enumerate(method.scratch)
     ]
-    arenas = [
-        {"arena": arena, "label": f"arena {arena}", "size_bytes": size, "peak_live_bytes": 0}
-        for arena, size in enumerate(method.arena_sizes)
-        if arena  # Entry 0 is a placeholder.
-    ]
+    # Entry 0 is a placeholder.
+    arenas = [Arena(arena, f"arena {arena}", size) for arena, size in enumerate(method.arena_sizes) if arena]
     steps = list(map(step_name, flow.instructions))
-    buffers = frame_of_rows(BUFFERS, rows)
-    return MemoryPlan(
-        name, buffers, frame_of_rows(ARENAS, arenas), steps, list(guess_findings(flow)), _doubts(method, flow, control)
-    )
+    return MemoryPlan(name, rows, arenas, steps, list(guess_findings(flow)), _doubts(method, flow, control))
 
 
 def _role(flow: Dataflow, owner: int, tensor: Tensor) -> str:

@@ -1,6 +1,6 @@
 """One method of a program, decoded into columns."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from lowerlens.base.errors import FormatError
-from lowerlens.base.frames import columns_of, make_frame, masked, rows_of
+from lowerlens.base.frames import columns_of, make_frame, masked, rows_of_columns
 from lowerlens.formats.executorch.dtypes import LARGEST_BYTES, dtype_name, tensor_bytes
 from lowerlens.formats.executorch.pte.schema import INSTRUCTION_KINDS, VALUE_KINDS
 from lowerlens.models.shapes import Shape
 from lowerlens.wire.buffer import Column, Ints
 from lowerlens.wire.flatbuffer import Tables
-from lowerlens.wire.flattree import Tree, decode
 from lowerlens.wire.source import Extent
 
 
@@ -70,9 +69,9 @@ class ArenaScratch:
     size: int
 
 
-def _lookup(labels: list[str], codes: Column, known: Column | bool = True) -> "pd.api.extensions.ExtensionArray":
+def _lookup(labels: list[str], codes: Column, known: Column | bool = True) -> list[str | None]:
     usable = known & (codes >= 0) & (codes < len(labels))
-    return pd.array([*labels, None], dtype="str").take(np.where(usable, codes, len(labels)))
+    return list(map([*labels, None].__getitem__, np.where(usable, codes, len(labels)).tolist()))
 
 
 def shape_of(tensor: Tensor) -> Shape:
@@ -94,6 +93,7 @@ class Method:
         self._chains = table.items("chains")
         self._instructions, self._chain_lengths = self._chains.tables("instructions")
         self.value_count, self.instruction_count = len(self._values), len(self._instructions)
+        self._literals_by_kind: dict[str, dict[int, object]] = {}
 
     @cached_property
     def value_kinds(self) -> list[str]:
@@ -104,29 +104,40 @@ class Method:
     def lists(self) -> dict[int, tuple[int, ...]]:
         """The values inside each list of tensors or ints, whose items are indices and not literals."""
         found: dict[int, tuple[int, ...]] = {}
-        for kind in ("int_list", "tensor_list", "optional_tensor_list"):
+        for kind in (each for each in ("int_list", "tensor_list", "optional_tensor_list") if each in self.value_kinds):
             rows, lists = self._values.member("content", kind)
             found.update(zip(rows.tolist(), lists.vectors("items").tuples(), strict=True))
         return found
 
     def literals(self, values: list[int]) -> list[object]:
         """What some values hold before the method runs. A list is a tuple, and a tensor is None."""
-        contents = [tree.get("content", ("null", {})) for tree in decode(self._values[np.array(values, np.int64)])]
-        return [self._literal(kind, content) for kind, content in contents]
+        return [self._literals(self.value_kinds[value]).get(value) for value in values]
 
-    def _literal(self, kind: str, content: Tree) -> object:
+    def _literals(self, kind: str) -> dict[int, object]:
+        """All values of a kind are read together, since one costs as much as a thousand."""
+        if kind not in self._literals_by_kind:
+            self._literals_by_kind[kind] = dict(self._read_literals(kind))
+        return self._literals_by_kind[kind]
+
+    def _read_literals(self, kind: str) -> Iterable[tuple[int, object]]:
+        if kind not in ("int", "double", "bool", "string", "int_list", "double_list", "bool_list"):
+            return ()
+        rows, tables = self._values.member("content", kind)
+        found: Iterable[object]
         match kind:
-            case "int" | "double" | "bool":
-                number: Callable[[Any], object] = {"int": int, "double": float, "bool": bool}[kind]
-                return number(content.get("value", 0))
+            case "int" | "double":
+                found = tables.scalar("value").tolist()
+            case "bool":
+                found = (tables.scalar("value") != 0).tolist()
             case "string":
-                return content.get("value", b"").decode("utf-8", "backslashreplace")
-            case "double_list" | "bool_list":
-                return tuple(map(float if kind == "double_list" else bool, content.get("items", ())))
+                found = tables.texts("value")
             case "int_list":
-                items = [item for item in content.get("items", ()) if 0 <= item < self.value_count]
-                return tuple(self.literals([item for item in items if self.value_kinds[item] == "int"]))
-        return None
+                ints = self._literals("int")
+                found = (tuple(ints[at] for at in items if at in ints) for items in tables.vectors("items").tuples())
+            case _:
+                item_type = float if kind == "double_list" else bool
+                found = (tuple(map(item_type, items)) for items in tables.vectors("items").tuples())
+        return zip(rows.tolist(), found, strict=True)
 
     @cached_property
     def returns_sequence(self) -> bool:
@@ -156,6 +167,10 @@ class Method:
 
     @cached_property
     def tensors(self) -> pd.DataFrame:
+        return make_frame(TENSORS, self._tensor_columns)
+
+    @cached_property
+    def _tensor_columns(self) -> dict[str, Any]:
         rows, tensors = self._values.member("content", "tensor")
         allocation, extra = tensors.table("allocation"), tensors.table("extra")
         dtypes = list(map(dtype_name, tensors.scalar("dtype").tolist()))
@@ -166,33 +181,30 @@ class Method:
         offsets = _arena_offsets(allocation)
         if ((offsets < 0) | (offsets > LARGEST_BYTES)).any():
             raise FormatError(f"is damaged: method {self.name!r} plans a tensor at an impossible offset.")
-        return make_frame(
-            TENSORS,
-            {
-                "method": self.name,
-                "value": rows,
-                "dtype": dtypes,
-                "dims": dims,
-                "size_bytes": list(map(_tensor_bytes, dtypes, dims)),
-                "storage": _lookup(["external", "mutable", "constant", "planned", "runtime"], storage),
-                "name": [name or None for name in extra.texts("name")],
-                "arena": masked(allocation.ints("arena"), planned),
-                "offset_bytes": masked(offsets, planned),
-                "data_index": masked(data_index, stored),
-                "dim_order": tensors.vectors("dim_order").tuples(),
-                "dynamism": _lookup(["static", "bounded", "unbounded"], tensors.ints("dynamism")),
-                "is_input": np.isin(rows, self.inputs),
-                "is_output": np.isin(rows, self.outputs),
-            },
-        )
+        return {
+            "method": self.name,
+            "value": rows,
+            "dtype": dtypes,
+            "dims": dims,
+            "size_bytes": list(map(_tensor_bytes, dtypes, dims)),
+            "storage": _lookup(["external", "mutable", "constant", "planned", "runtime"], storage),
+            "name": [name or None for name in extra.texts("name")],
+            "arena": masked(allocation.ints("arena"), planned),
+            "offset_bytes": masked(offsets, planned),
+            "data_index": masked(data_index, stored),
+            "dim_order": tensors.vectors("dim_order").tuples(),
+            "dynamism": _lookup(["static", "bounded", "unbounded"], tensors.ints("dynamism")),
+            "is_input": np.isin(rows, self.inputs),
+            "is_output": np.isin(rows, self.outputs),
+        }
 
     @cached_property
     def tensors_by_value(self) -> dict[int, Tensor]:
-        return {tensor.value: tensor for tensor in rows_of(self.tensors, Tensor)}
+        return {tensor.value: tensor for tensor in rows_of_columns(self._tensor_columns, Tensor)}
 
     @cached_property
     def instruction_rows(self) -> list[PteInstruction]:
-        return rows_of(self.instructions, PteInstruction)
+        return rows_of_columns(self._instruction_columns, PteInstruction)
 
     @cached_property
     def delegates(self) -> list[Delegate]:
@@ -214,13 +226,17 @@ class Method:
 
     @cached_property
     def instructions(self) -> pd.DataFrame:
+        return make_frame(INSTRUCTIONS, self._instruction_columns)
+
+    @cached_property
+    def _instruction_columns(self) -> dict[str, Any]:
         index = np.full(self.instruction_count, -1)
         arguments: list[tuple[int, ...]] = [()] * self.instruction_count
         scalars = {"move": ("source", "target"), "jump_false": ("condition",), "free": ("value",)}
-        for kind in INSTRUCTION_KINDS.members:
+        tags = self._instructions.tags("call").astype(np.int64)
+        is_kind = {kind: tags == tag for kind, tag in INSTRUCTION_KINDS.tags.items()}
+        for kind in (kind for kind, own in is_kind.items() if own.any()):
             rows, calls = self._instructions.member("call", kind)
-            if not len(rows):
-                continue
             if "index" in calls.schema.fields:
                 index[rows] = calls.ints("index")
             if kind in scalars:
@@ -229,23 +245,18 @@ class Method:
                 found = calls.vectors("arguments").tuples()
             for row, values in zip(rows.tolist(), found, strict=True):
                 arguments[row] = values
-        tags = self._instructions.tags("call").astype(np.int64)
-        is_kind = {kind: tags == tag for kind, tag in INSTRUCTION_KINDS.tags.items()}
         chain, position = self._places()
-        return make_frame(
-            INSTRUCTIONS,
-            {
-                "method": self.name,
-                "instruction": position,
-                "kind": _lookup(["unknown", *is_kind], np.where(tags > len(is_kind), 0, tags)),
-                "op": _lookup(self.operators, index, is_kind["kernel"]),
-                "chain": chain,
-                "delegate": masked(index, is_kind["delegate"]),
-                "backend": _lookup([each.backend for each in self.delegates], index, is_kind["delegate"]),
-                "jump_to": masked(index, is_kind["jump_false"]),
-                "arguments": arguments,
-            },
-        )
+        return {
+            "method": self.name,
+            "instruction": position,
+            "kind": _lookup(["unknown", *is_kind], np.where(tags > len(is_kind), 0, tags)),
+            "op": _lookup(self.operators, index, is_kind["kernel"]),
+            "chain": chain,
+            "delegate": masked(index, is_kind["delegate"]),
+            "backend": _lookup([each.backend for each in self.delegates], index, is_kind["delegate"]),
+            "jump_to": masked(index, is_kind["jump_false"]),
+            "arguments": arguments,
+        }
 
     def _places(self) -> tuple[Ints, Ints]:
         lengths = self._chain_lengths

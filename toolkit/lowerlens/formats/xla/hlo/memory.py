@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lowerlens.base.frames import frame_of, rows_of
+from lowerlens.base.frames import rows_of
 from lowerlens.formats.xla.fields import text
 from lowerlens.formats.xla.hlo.arguments import Argument
 from lowerlens.formats.xla.hlo.assignment import Allocation, Assigned
@@ -70,8 +70,7 @@ def memory_plan(
             purpose = GRADIENTS if result.purpose == GRADIENTS else _PURPOSES[role]
             stored = [each._replace(purpose=purpose) for each in stored]
         buffers += stored
-    arenas = frame_of(Arena, _arenas(table, buffers))
-    return MemoryPlan(schedule.name, frame_of(Buffer, buffers), arenas, [step.name for step in steps])
+    return MemoryPlan(schedule.name, buffers, list(_arenas(table, buffers)), [step.name for step in steps])
 
 
 def _assigned_values(assigned: list[Assigned], holders: Holders) -> _PlanValues:
