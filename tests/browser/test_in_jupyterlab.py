@@ -254,7 +254,7 @@ def test_copy_gives_a_call_that_runs_for_a_file_outside_the_project(notebook, tm
 
 
 def test_standalone_layers_run_the_rewrite_that_their_finding_names(notebook):
-    notebook.show(f"{PTE}.layers().show()").get_by_role("button", name="Deduplicate").click()
+    notebook.show(f"{PTE}.layers().show()").get_by_role("button", name="Deduplicate", exact=True).click()
     expect(notebook.page.get_by_label("File to save")).to_have_value(
         "transformer_xnnpack.rewritten.pte", timeout=30_000
     )
