@@ -33,6 +33,7 @@ _MOST_CELLS = 10**8
 OperationPair: TypeAlias = tuple[Operation | None, Operation | None]
 # How many rows apart an op that left a delegate and the kernel that took its place may be.
 _NEARBY = 6
+_CALL = "DELEGATE_CALL"
 
 
 def pair_operations(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
@@ -155,6 +156,26 @@ def _pairs(left: _Side, right: _Side) -> list[tuple[int, int]]:
             found.append((row, column))
         row, column = row - (move != 2), column - (move != 0)
     return [(int(one), int(other)) for one, other in reversed(found)]
+
+
+def without_merged_calls(before: pd.DataFrame, after: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame:
+    """A delegate call that took over the work of others is a new op, and not a slower one. It loses its partner."""
+    if (before["event"] == _CALL).sum() <= (after["event"] == _CALL).sum():
+        return pairs
+    old_nodes, new_nodes = (
+        Counter((op.method, op.instruction) for op in rows_of(side[side["delegated"]], Operation))
+        for side in (before, after)
+    )
+    rows = []
+    for (one, other), (old, new) in zip(
+        pairs.to_numpy().tolist(), paired_operations(before, after, pairs), strict=True
+    ):
+        is_merged = False
+        if old and new and new.event == _CALL:
+            gained = new_nodes[new.method, new.instruction] - old_nodes[old.method, old.instruction]
+            is_merged = gained > 0 or len(new.inputs or ()) > len(old.inputs or new.inputs or ())
+        rows += [(one, -1), (-1, other)] if is_merged else [(one, other)]
+    return pd.DataFrame(np.array(rows, np.int64).reshape(-1, 2), columns=pairs.columns)
 
 
 def paired_operations(before: pd.DataFrame, after: pd.DataFrame, pairs: pd.DataFrame) -> list[OperationPair]:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from lowerlens.base.frames import columns_of, make_frame
-from lowerlens.comparisons.pairs import pair_operations, paired_operations, reasons, work_ratio
+from lowerlens.comparisons.pairs import pair_operations, paired_operations, reasons, without_merged_calls, work_ratio
 from lowerlens.comparisons.peers import PLAIN, with_known_work, with_peers
 from lowerlens.comparisons.sides import SIDES
 from lowerlens.models.profile.model import Profile, split_phases
@@ -202,7 +202,7 @@ class Judgement:
 
 
 def judge(old: SideTimes, new: SideTimes) -> Judgement:
-    pairs = pair_operations(old.operations, new.operations)
+    pairs = without_merged_calls(old.operations, new.operations, pair_operations(old.operations, new.operations))
     before, after = pairs["before"].to_numpy(), pairs["after"].to_numpy()
     left, right = (side.operations.reindex(rows).reset_index(drop=True) for side, rows in ((old, before), (new, after)))
     is_paired = (before >= 0) & (after >= 0)
