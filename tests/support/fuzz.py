@@ -16,10 +16,14 @@ with atheris.instrument_imports(include=["lowerlens"]):
     from blobs import extent_of
     from exercising import attempt, exercise, plain_bytes, touch
     from lowerlens import ckernel, etdump, migraphx, pte, thunks, xla  # noqa: F401
+    from lowerlens.comparisons.review import result  # noqa: F401
     from lowerlens.formats.ckernel import reader as ckernel_reader  # noqa: F401
     from lowerlens.formats.executorch.delegates.backend import Blob
     from lowerlens.formats.executorch.delegates.table import backend_of
+    from lowerlens.formats.executorch.layers.checkpoint import read_checkpoint
     from lowerlens.formats.migraphx import reader as migraphx_reader  # noqa: F401
+    from lowerlens.wire.npz import read_arrays
+    from lowerlens.wire.source import MemorySource
 
 
 def try_blob(data):
@@ -45,6 +49,9 @@ TARGETS = {
     "rewrites": lambda data: exercise(data, drawn=False),
     "blob": try_blob,
     "csv": lambda data: touch(attempt(ll.MemoryPlan.from_csv, data), drawn=False),
+    "review": lambda data: touch(attempt(ll.Review.from_json, data), drawn=False),
+    "weights": lambda data: attempt(read_checkpoint, [data]),
+    "arrays": lambda data: attempt(read_arrays, MemorySource(data, "arrays")),
 }
 
 
