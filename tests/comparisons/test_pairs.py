@@ -59,6 +59,9 @@ def test_quantizing_reads_as_layers_that_became_smaller():
     sizes = rows(review.modules.query("module == @QUERY"), "baseline_weight_bytes", "candidate_weight_bytes")
     # A filter and a bias, and then also a scale for each row.
     assert sizes == [(4 * WIDTH * WIDTH + 4 * WIDTH, WIDTH * WIDTH + 8 * WIDTH)]
+    # A module that holds delegate calls has the weights of their nodes: here a query, a key and a value.
+    attention = review.modules.set_index("module")["baseline_weight_bytes"][QUERY.removesuffix(".query")]
+    assert attention == 3 * sizes[0][0]
     linear = review.ops[review.ops["op"].str.startswith("Fully Connected")]
     assert (len(linear), linear["ratio"].notna().all()) == (18, True)
 

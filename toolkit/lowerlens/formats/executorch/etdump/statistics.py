@@ -283,6 +283,11 @@ def with_shapes(timed: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
     for (method, instruction, node), each in by_place.items():
         if node is not None and (method, instruction) not in itemized:
             inside[method, instruction].append(each)
+    # One that does has none left, if its nodes are known and each of them that reads any has an event.
+    with_events = {(each.method, each.instruction, each.node) for each in rows}
+    nodes = {place: each for place, each in by_place.items() if each.node is not None}
+    unclaimed = {place[:2] for place, each in nodes.items() if each.weight_bytes != 0 and place not in with_events}
+    claimed = {place[:2] for place in nodes} - unclaimed
     inputs, outputs, sizes, seen = list[Shapes | None](), list[Shapes | None](), list[int | None](), set()
     for each in rows:
         is_placed = each.node is not None or not each.delegated
@@ -292,6 +297,8 @@ def with_shapes(timed: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
         outputs.append(found.outputs if found else None)
         # A node can have several events, and its weights count with the first.
         known_sizes = [part.weight_bytes for part in parts if part.weight_bytes is not None]
+        if not each.delegated and (each.method, each.instruction) in claimed:
+            known_sizes.append(0)
         place = each.phase, each.method, each.instruction, each.node
         sizes.append(None if not known_sizes else 0 if place in seen else sum(known_sizes))
         seen.add(place)
