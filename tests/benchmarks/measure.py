@@ -169,6 +169,17 @@ def profile_frames(path):
     yield len(trace.events), len(trace.ops)
 
 
+def profile_first_call(path):
+    """With no warm-up. `import lowerlens` loads none of its modules, so their imports are timed."""
+    import pandas  # noqa: F401 - The other side has it imported too.
+
+    import lowerlens as ll
+
+    yield
+    trace = ll.load(path)
+    yield len(trace.events), len(trace.ops)
+
+
 def jax_profile_events(path):
     import pandas as pd
     from jax.profiler import ProfileData

@@ -13,9 +13,9 @@ from lowerlens.wire.protos import DELIMITED, VARINT
 # Room for a tag and a number that begin at the last byte.
 _PADDING = bytes(32)
 _U = np.uint64
-_HIGH_BITS, _LOW_BITS = _U(0x8080808080808080), _U(0x0101010101010101)
+_HIGH_BITS = _U(0x8080808080808080)
 # Each step closes the gaps between the 7-bit groups of neighbouring bytes, then pairs, then quadruples.
-_PACKING = [(_U(0x007F007F007F007F), _U(1)), (_U(0x00003FFF00003FFF), _U(2)), (_U(0x000000000FFFFFFF), _U(4))]
+_PACKING = [(_U(0x7F007F007F007F00), _U(1)), (_U(0x3FFF00003FFF0000), _U(2)), (_U(0x0FFFFFFF00000000), _U(4))]
 _FIXED_BYTES = np.array([0, 8, 0, -1, -1, 4, -1, -1])
 
 
@@ -30,6 +30,15 @@ class Fields(NamedTuple):
     end: Ints
 
 
+def keep_freed_memory() -> None:
+    """Call this before many rounds of work that each make and free a few megabytes of arrays.
+
+    glibc hands such memory back to the system after each round, and the next round faults it in again, which takes a
+    quarter of the time. It stops once a larger block has been freed: see M_MMAP_THRESHOLD in mallopt(3).
+    """
+    np.empty(2**24, np.uint8)
+
+
 class Messages:
     def __init__(self, pieces: list[bytes]) -> None:
         lengths = np.fromiter(map(len, pieces), np.int64, len(pieces))
@@ -42,10 +51,11 @@ class Messages:
     def _varints(self, at: Ints) -> tuple[Ints, Ints]:
         """The numbers, and the positions after them."""
         first = self.octets.take(at)
-        if len(long := np.flatnonzero(first > 127)) > len(at) // 2:
+        if (count := np.count_nonzero(is_long := first > 127)) > len(at) // 2:
             return self._long_varints(at)
         value, after = first.astype(np.int64), at + 1
-        if len(long):
+        if count:
+            long = np.flatnonzero(is_long)
             value[long], after[long] = self._long_varints(at[long])
         return value, after
 
@@ -54,34 +64,47 @@ class Messages:
         stops = ~word & _HIGH_BITS
         # Every bit up to the first byte that ends the number.
         used = stops ^ (stops - _U(1))
-        length = ((used & _LOW_BITS) * _LOW_BITS >> _U(56)).view(np.int64)
-        word &= used & ~_HIGH_BITS
-        for low, gap in _PACKING:
-            word = word & low | (word & ~low) >> gap
+        after = at + (np.bitwise_count(used) >> 3)
+        word &= used
+        word &= ~_HIGH_BITS
+        for upper, gap in _PACKING:
+            moved = word & upper
+            word ^= moved
+            moved >>= gap
+            word |= moved
         if len(longer := np.flatnonzero(stops == 0)):
             ninth, tenth = (self.octets[at[longer] + more].astype(np.uint64) for more in (8, 9))
             word[longer] |= (ninth & _U(127)) << _U(56) | (tenth & ninth >> _U(7)) << _U(63)
-            length[longer] += 1 + (ninth > 127)
-        return word.view(np.int64), at + length
+            after[longer] += 1 + (ninth > 127)
+        return word.view(np.int64), after
+
+    def leading(self, tag: int, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+        """The number with which each message begins, or 0 if it has another tag, and where the rest of it starts.
+
+        Writers put fields in the order of their numbers. This takes those at a fraction of the cost of `fields`.
+        """
+        value, after = self._varints(starts + 1)
+        if len(lacking := np.flatnonzero((self.octets.take(starts) != tag) | (after > ends))):
+            value[lacking], after[lacking] = 0, starts[lacking]
+        return value, after
 
     def fields(self, starts: Ints, ends: Ints, is_damaged: NDArray[np.bool_]) -> Iterator[Fields]:
         """Of the messages between these positions. One whose next field does not fit is marked, and left there."""
-        message = np.flatnonzero(starts < ends)
-        at, ends = starts[message], ends[message]
-        while len(message):
+        message, at = np.arange(len(starts)), starts
+        while len(left := np.flatnonzero(at < ends)):
+            if len(left) < len(message):
+                message, at, ends = message.take(left), at.take(left), ends.take(left)
             tag, at = self._varints(at)
-            kind = tag & 7
+            kind = tag.astype(np.uint8) & 7
             value, after = self._varints(at)
-            skip = np.where(kind == DELIMITED, value, 0)
-            if len(other := np.flatnonzero((kind != DELIMITED) & (kind != VARINT))):
+            skip = value * (is_delimited := kind == DELIMITED)
+            if len(other := np.flatnonzero(~is_delimited & (kind != VARINT))):
                 after[other], skip[other] = at[other], _FIXED_BYTES[kind[other]]
             at = after + skip
             if not (fits := (skip >= 0) & (skip <= ends - after) & (tag >= 8)).all():
                 is_damaged[message[~fits]] = True
                 message, tag, value, at, ends = (each[fits] for each in (message, tag, value, at, ends))
             yield Fields(message, tag, value, at)
-            if not (goes_on := at < ends).all():
-                message, at, ends = message[goes_on], at[goes_on], ends[goes_on]
 
     def strings(self, ends: Ints, lengths: Ints) -> tuple[Ints, list[bytes]]:
         """For pieces that do not overlap, a code each, and the distinct pieces."""

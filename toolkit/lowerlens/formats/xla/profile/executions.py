@@ -42,7 +42,7 @@ _TPU_OPS, _TPU_ASYNC, _TPU_LAUNCHES = "XLA Ops", "Async XLA Ops", "XLA Modules"
 
 
 def on_lines(space: Space, test: Callable[[Track], object]) -> NDArray[np.bool_]:
-    return np.array([bool(test(each)) for each in space.lines], bool)[space.line]
+    return space.of_lines(np.array([bool(test(each)) for each in space.lines], bool))
 
 
 def is_device(line: Track) -> bool:
@@ -56,7 +56,7 @@ def _is_kernel(space: Space) -> NDArray[np.bool_]:
     """
     is_renamed = on_lines(space, lambda line: is_device(line) and line.name == "CUPTI overhead")
     is_stream = on_lines(space, lambda line: is_device(line) and line.name.startswith("Stream"))
-    return np.asarray(is_stream | (is_renamed & (space.stat("hlo_op") != ABSENT)))
+    return np.asarray(is_stream | (is_renamed & space.has("hlo_op")))
 
 
 def _recoded(space: Space, codes: Ints, change: Callable[[str], str | int]) -> Ints:
@@ -75,11 +75,11 @@ def _look_up(space: Space, rows: Ints, keys: Ints, among: Ints, their_keys: Ints
     hosts, their_hosts = space.host_of(rows), space.host_of(among)
     for host in range(len(space.hosts)):
         own = np.flatnonzero((their_hosts == host) & (their_keys != ABSENT))
-        if not (index := pd.Index(their_keys[own])).is_unique:
-            own = own[np.argsort(space.start_ns[among[own]], kind="stable")]
-            own = own[~pd.Index(their_keys[own]).duplicated()]
-            index = pd.Index(their_keys[own])
-        found[hosts == host] = np.append(among[own], -1)[index.get_indexer(pd.Index(keys[hosts == host]))]
+        # Keys are counters, so they come almost in order. A search among them stays in the cache, unlike a hash table.
+        own = own[np.lexsort((space.start_ns[among[own]], their_keys[own]))]
+        ordered, asked = np.append(their_keys[own], ABSENT), keys[hosts == host]
+        at = np.searchsorted(ordered[:-1], asked)
+        found[hosts == host] = np.where(ordered[at] == asked, np.append(among[own], -1)[at], -1)
     return found
 
 
@@ -94,10 +94,10 @@ def _plain(space: Space, rows: Ints) -> dict[str, Any]:
         "event": rows,
         "host": space.host_of(rows),
         "device": np.array(devices, np.int64)[space.line[rows]],
-        "module": space.stat("hlo_module")[rows],
-        "program_id": space.stat("program_id")[rows],
-        "op": space.stat("hlo_op")[rows],
-        "launch": space.stat("run_id")[rows],
+        "module": space.stat("hlo_module", rows),
+        "program_id": space.stat("program_id", rows),
+        "op": space.stat("hlo_op", rows),
+        "launch": space.stat("run_id", rows),
         "asked_ns": start,
         "start_ns": start,
         "end_ns": start + space.duration_ns[rows],
@@ -107,20 +107,20 @@ def _plain(space: Space, rows: Ints) -> dict[str, Any]:
 
 def _asked(space: Space, work: dict[str, Any], is_host: NDArray[np.bool_]) -> Ints:
     """The call that dispatches a program has its run id."""
-    calls = np.flatnonzero(is_host & (space.stat("run_id") != ABSENT) & (space.stat("hlo_op") == ABSENT))
-    found = _look_up(space, work["event"], work["launch"], calls, space.stat("run_id")[calls])
+    calls = np.flatnonzero(is_host & space.has("run_id") & ~space.has("hlo_op"))
+    found = _look_up(space, work["event"], work["launch"], calls, space.stat("run_id", calls))
     return np.asarray(np.minimum(_starts(space, found, work["start_ns"]), work["start_ns"]))
 
 
 def _cpu(space: Space, is_host: NDArray[np.bool_]) -> dict[str, Any]:
     """A thunk's event covers only the call that starts it. It is over at the `end:` event whose `_c` is its `_p`."""
-    is_op = is_host & (space.stat("hlo_op") != ABSENT) & (space.stat("hlo_module") != ABSENT)
+    is_op = is_host & space.has("hlo_op") & space.has("hlo_module")
     # The calls that launch a GPU's kernels name their ops too.
-    is_op &= space.stat("correlation_id") == ABSENT
-    work = _plain(space, rows := np.flatnonzero(is_op if is_host.all() else is_op & (space.stat("run_id") != ABSENT)))
+    is_op &= ~space.has("correlation_id")
+    work = _plain(space, rows := np.flatnonzero(is_op if is_host.all() else is_op & space.has("run_id")))
     ends = np.flatnonzero(is_end(space))
-    end = _starts(space, _look_up(space, rows, space.stat("_p")[rows], ends, space.stat("_c")[ends]), work["end_ns"])
-    positions, ordinals = pd.factorize(space.stat("device_ordinal")[rows])
+    end = _starts(space, _look_up(space, rows, space.stat("_p", rows), ends, space.stat("_c", ends)), work["end_ns"])
+    positions, ordinals = pd.factorize(space.stat("device_ordinal", rows))
     devices = np.array([space.strings.code(f"CPU:{max(each, 0)}") for each in ordinals], np.int64)
     ended = {"end_ns": np.maximum(end, work["start_ns"]), "device": devices[positions]}
     return work | ended | {"asked_ns": _asked(space, work, is_host)}
@@ -135,9 +135,8 @@ def _gpu(space: Space, is_host: NDArray[np.bool_]) -> dict[str, Any]:
     work = _plain(space, rows := np.flatnonzero(_is_kernel(space)))
     if not len(rows):
         return work
-    ids = space.stat("correlation_id")
-    calls = np.flatnonzero(is_host & (ids != ABSENT))
-    call = _look_up(space, rows, ids[rows], calls, ids[calls])
+    calls = np.flatnonzero(is_host & space.has("correlation_id"))
+    call = _look_up(space, rows, space.stat("correlation_id", rows), calls, space.stat("correlation_id", calls))
     kernels = pd.DataFrame({name: work[name] for name in ("host", "device", "module", "program_id")})
     launch = gpu_launches(space, kernels, call)
     # Inside a loop or an asynchronous start, CUDA's annotations give the path to the op.
@@ -171,7 +170,7 @@ def _tpu(space: Space, is_host: NDArray[np.bool_]) -> dict[str, Any]:
     launch = joined["event_y"].fillna(-1).to_numpy(np.int64)
     # Picoseconds were rounded down, in the start and in the duration.
     launch = np.where(work["start_ns"] <= space.start_ns[launch] + space.duration_ns[launch] + 1, launch, -1)
-    label = np.where(launch >= 0, space.name[launch], ABSENT)
+    label = np.where(launch >= 0, space.name[launch].astype(np.int64), ABSENT)
     work |= {
         "module": _recoded(space, label, lambda each: split_program(each)[0]),
         "program_id": _recoded(space, label, _signed_id),
@@ -179,9 +178,9 @@ def _tpu(space: Space, is_host: NDArray[np.bool_]) -> dict[str, Any]:
         "launch": np.where(launch >= 0, launch, ABSENT),
         "is_beside": on_lines(space, lambda line: line.name == _TPU_ASYNC)[rows],
     }
-    calls = np.flatnonzero(is_host & (space.stat("run_id") != ABSENT))
+    calls = np.flatnonzero(is_host & space.has("run_id"))
     asked = _look_up(
-        space, rows, np.where(launch >= 0, space.stat("_c")[launch], ABSENT), calls, space.stat("_p")[calls]
+        space, rows, np.where(launch >= 0, space.stat("_c", launch), ABSENT), calls, space.stat("_p", calls)
     )
     return work | {"asked_ns": np.minimum(_starts(space, asked, work["start_ns"]), work["start_ns"])}
 
@@ -190,12 +189,18 @@ def device_work(space: Space) -> dict[str, Any]:
     """The columns of `WORK`. What is `is_beside` is a TPU's transfer in flight, between its start op and its done."""
     is_host = ~on_lines(space, is_device)
     parts = [read(space, is_host) for read in (_cpu, _gpu, _tpu)]
-    return {name: np.concatenate([each[name] for each in parts]) for name in WORK}
+    return {name: np.concatenate([each.pop(name) for each in parts]) for name in WORK}
+
+
+def _small(column: Ints) -> Ints:
+    """Small numbers that are equal where the column's are."""
+    low, high = (int(column.min()), int(column.max())) if len(column) else (0, 0)
+    return column - low if high - low < 2**20 else pd.factorize(column, size_hint=1024)[0]
 
 
 def _groups(*columns: Ints) -> tuple[Ints, Ints]:
     """A number for each combination, in the order in which they first come, and the first row of each."""
-    codes, samples = distinct_rows(*(pd.factorize(each, size_hint=1024)[0] for each in columns))
+    codes, samples = distinct_rows(*map(_small, columns))
     samples[codes[::-1]] = np.arange(len(codes))[::-1]
     return codes, samples
 

@@ -10,7 +10,7 @@ from lowerlens.base.findings import Finding, finding
 from lowerlens.base.units import counted, format_ns, format_share, listed
 from lowerlens.formats.xla.profile.executions import OpExecutions, is_device, on_lines
 from lowerlens.formats.xla.profile.kinds import COMMUNICATION, TRANSFER, UNKNOWN
-from lowerlens.formats.xla.profile.xspace import ABSENT, Space, Track
+from lowerlens.formats.xla.profile.xspace import Space, Track
 
 # They hold marks and counters, and no kernels.
 _MARKS = re.compile(r"Steps|XLA TraceMe|_counters_|CUPTI overhead|Launch Stats|.*Sync Flag")
@@ -39,7 +39,7 @@ def _unread_lines(space: Space, done: OpExecutions) -> Iterator[Finding]:
     if not is_unread.any():
         return
     read = {(space.lines[at].host, space.lines[at].plane) for at in np.unique(space.line[done.event[~done.is_beside]])}
-    is_kernel = (space.stat("hlo_op") != ABSENT) | (space.stat("correlation_id") != ABSENT)
+    is_kernel = space.has("hlo_op") | space.has("correlation_id")
     is_kernel &= ~on_lines(space, lambda line: _DERIVED.fullmatch(line.name))
     rows = np.flatnonzero(is_unread & (is_kernel | on_lines(space, lambda line: (line.host, line.plane) not in read)))
     if len(rows):

@@ -15,13 +15,13 @@ _LAUNCH = re.compile(r"(?:\[(-?[0-9]+)\] )?GpuExecutable::ExecuteThunks")
 
 def _launch_events(space: Space) -> pd.DataFrame:
     matches = {code: match for code, each in enumerate(space.texts) if (match := _LAUNCH.fullmatch(each))}
-    rows = np.flatnonzero(np.isin(space.name, list(matches)) & (space.stat("module_name") != ABSENT))
+    rows = np.flatnonzero(np.isin(space.name, list(matches)) & space.has("module_name"))
     devices = {code: space.strings.find(f"GPU:{match[1]}") for code, match in matches.items()}
     columns = {
         "host": space.host_of(rows),
         "line": space.line[rows],
         "device": np.array([devices[code] for code in space.name[rows].tolist()], np.int64),
-        "module": space.stat("module_name")[rows],
+        "module": space.stat("module_name", rows),
         "start_ns": space.start_ns[rows],
         "duration_ns": space.duration_ns[rows],
     }

@@ -40,7 +40,7 @@ def _steps(space: Space) -> pd.DataFrame:
     rows = space.rows_with("step_num")
     rows = rows[~on_lines(space, is_device)[rows]]
     start = space.start_ns[rows]
-    columns = {"host": space.host_of(rows), "code": space.name[rows], "step_num": space.stat("step_num")[rows]}
+    columns = {"host": space.host_of(rows), "code": space.name[rows], "step_num": space.stat("step_num", rows)}
     steps = pd.DataFrame(columns | {"start_ns": start, "end_ns": start + space.duration_ns[rows]})
     steps = steps.sort_values("start_ns", kind="stable", ignore_index=True)
     repeat = steps.groupby(list(columns)).cumcount()

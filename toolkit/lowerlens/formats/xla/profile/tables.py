@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from lowerlens.base.arrays import Numbers
 from lowerlens.base.frames import columns_of, frame_of, frame_of_rows, make_frame, masked, rows_of
 from lowerlens.formats.xla.hlo.collectives import CollectiveRow, collectives_of
 from lowerlens.formats.xla.hlo.index import is_done, started_by
@@ -15,8 +16,7 @@ from lowerlens.formats.xla.profile.kinds import COMMUNICATION, CONTAINER
 from lowerlens.formats.xla.profile.ops import ProfiledOp
 from lowerlens.formats.xla.profile.programs import ProfiledProgram
 from lowerlens.formats.xla.profile.runs import Runs
-from lowerlens.formats.xla.profile.xspace import ABSENT, Space
-from lowerlens.wire.buffer import Ints
+from lowerlens.formats.xla.profile.xspace import Space
 
 EVENTS = (
     dict.fromkeys(("host", "plane", "track", "name"), "category")
@@ -61,7 +61,7 @@ class _OpTime(NamedTuple):
     total_ns: int
 
 
-def coded(texts: Sequence[str | None], codes: Ints) -> Any:
+def coded(texts: Sequence[str | None], codes: Numbers) -> Any:
     """A column with the text of each code. A negative one is missing, and only texts that occur are categories."""
     codes = np.maximum(codes, -1)
     occurs = np.zeros(len(texts) + 1, bool)
@@ -73,20 +73,27 @@ def coded(texts: Sequence[str | None], codes: Ints) -> Any:
     return pd.Categorical.from_codes(recoded[codes], dtype=distinct.dtype, validate=False)
 
 
+def _of_lines(space: Space, texts: list[str]) -> Any:
+    """A column with the text of each event's line."""
+    has_events = np.array(space.line_sizes, bool)
+    lines = coded(texts, np.where(has_events, np.arange(len(texts)), -1))
+    return pd.Categorical.from_codes(space.of_lines(lines.codes), dtype=lines.dtype, validate=False)
+
+
 def events_frame(space: Space) -> pd.DataFrame:
-    lines, numbers = space.lines, {name: space.stat(name) for name in ("run_id", "device_ordinal", "step_num")}
     columns = {
-        "host": coded([space.hosts[each.host] for each in lines], space.line),
-        "plane": coded([each.plane for each in lines], space.line),
-        "track": coded([each.name for each in lines], space.line),
+        "host": _of_lines(space, [space.hosts[each.host] for each in space.lines]),
+        "plane": _of_lines(space, [each.plane for each in space.lines]),
+        "track": _of_lines(space, [each.name for each in space.lines]),
         "name": coded(space.texts, space.name),
         "start_ns": space.start_ns,
         "duration_ns": space.duration_ns,
     }
-    columns |= {name: coded(space.texts, space.stat(name)) for name in ("hlo_module", "hlo_op")}
-    return make_frame(
-        EVENTS, columns | {name: masked(np.ascontiguousarray(each), each != ABSENT) for name, each in numbers.items()}
-    )
+    for name in ("hlo_module", "hlo_op"):
+        columns[name] = coded(space.texts, space.column(name, -1, np.int32))
+    for name in ("run_id", "device_ordinal", "step_num"):
+        columns[name] = masked(space.column(name, 0, np.int64), space.has(name))
+    return make_frame(EVENTS, columns)
 
 
 def ops_frame(done: OpExecutions) -> pd.DataFrame:

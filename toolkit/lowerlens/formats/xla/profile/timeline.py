@@ -128,10 +128,10 @@ def _counters(space: Space, runs: pd.DataFrame) -> pd.DataFrame:
     hosts = [f"{each} " if len(space.hosts) > 1 else "" for each in space.hosts]
     names = [
         hosts[host] + space.texts[code]
-        for host, code in zip(space.host_of(rows), space.stat("allocator_name")[rows], strict=True)
+        for host, code in zip(space.host_of(rows), space.stat("allocator_name", rows), strict=True)
     ]
     columns = {"run": np.where(run < 0, len(runs), run), "name": names, "at_ns": time}
-    return make_frame(COUNTERS, columns | {"size_bytes": space.stat("bytes_allocated")[rows]})
+    return make_frame(COUNTERS, columns | {"size_bytes": space.stat("bytes_allocated", rows)})
 
 
 def activity_text(activity: pd.DataFrame, runs: pd.DataFrame) -> str | None:

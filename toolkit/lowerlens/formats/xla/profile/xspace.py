@@ -6,13 +6,16 @@ once into columns, with those of their stats that tell what ran where.
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import PurePath
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from google.protobuf.message import DecodeError
+from numpy.typing import DTypeLike, NDArray
 
+from lowerlens.base.arrays import narrowest
 from lowerlens.base.errors import FormatError, about_file, parser_failures
 from lowerlens.base.findings import CUT_OFF, Finding, finding
 from lowerlens.base.units import counted, format_ns
@@ -20,9 +23,9 @@ from lowerlens.formats.xla.fields import group, many, text
 from lowerlens.formats.xla.parts import unpacked
 from lowerlens.wire.buffer import Ints
 from lowerlens.wire.compression import compression_of
-from lowerlens.wire.lockstep import Messages
+from lowerlens.wire.lockstep import Messages, keep_freed_memory
 from lowerlens.wire.protos import DELIMITED, VARINT, Field, Message, build_classes, read_varint, tag_of
-from lowerlens.wire.source import MemorySource, Source
+from lowerlens.wire.source import Extent, MemorySource, Source
 
 _STAT = Message(
     metadata_id=Field(1, "int64"),
@@ -72,8 +75,26 @@ _ID, _OFFSET, _DURATION, _OCCURRENCES = (tag_of(number, VARINT) for number in (1
 _STAT_TAG = tag_of(4, DELIMITED)
 _UNSIGNED, _SIGNED, _STRING, _REFERENCE = tag_of(3, VARINT), tag_of(4, VARINT), tag_of(5, DELIMITED), tag_of(7, VARINT)
 
-# `line`, `name`, `offset_ps`, `duration_ps`, `is_sum`, `is_damaged`, and each of the `STATS` that the plane declares.
-Columns: TypeAlias = dict[str, Any]
+# Ids below this are looked up in a plain array. XLA counts them from 1.
+_SMALL_IDS = 2**20
+
+
+class _Stat(NamedTuple):
+    """Most events lack most stats, so only those that have one are listed. A later value replaces an earlier one."""
+
+    rows: NDArray[Any]
+    values: NDArray[Any]
+
+
+class _Batch(NamedTuple):
+    name: NDArray[np.int32]
+    # From the timestamp of its line.
+    offset_ns: Ints
+    duration_ns: Ints
+    is_sum: NDArray[np.bool_]
+    is_damaged: NDArray[np.bool_]
+    # Each of the `STATS` that the plane declares.
+    stats: dict[str, _Stat]
 
 
 class Strings:
@@ -94,27 +115,32 @@ class Strings:
 
 
 class _Lookup:
-    def __init__(self, values: dict[int, int], default: int) -> None:
-        self._keys = pd.Index(np.array(list(values), np.int64))
-        self._values = np.array([*values.values(), default], np.int64)
+    def __init__(self, values: dict[int, int], default: int, dtype: type[np.integer] = np.int64) -> None:
+        self._keys = None
+        if all(0 <= key < _SMALL_IDS for key in values):
+            self._values = np.full(max(values, default=0) + 2, default, dtype)
+            self._values[list(values)] = list(values.values())
+        else:
+            self._keys = pd.Index(np.array(list(values), np.int64))
+            self._values = np.array([*values.values(), default], dtype)
 
-    def __call__(self, keys: Ints) -> Ints:
-        return self._values[self._keys.get_indexer(keys)]  # type: ignore[arg-type]
+    def __call__(self, keys: Ints) -> NDArray[Any]:
+        if self._keys is None:
+            return self._values.take(keys.clip(-1, len(self._values) - 1))
+        return self._values.take(self._keys.get_indexer(pd.Index(keys)))
 
 
-def _batches(plane: Any) -> Iterator[tuple[list[bytes], Ints]]:
-    """Events with the line of each. A plane can have hundreds of short lines."""
+def _batches(plane: Any) -> Iterator[list[bytes]]:
+    """A plane can have hundreds of short lines, whose events are read together."""
     pieces: list[bytes] = []
-    lines: list[Ints] = []
-    for number, line in enumerate(plane.lines):
+    for line in plane.lines:
         for start in range(0, len(line.events), _BATCH):
-            pieces += (taken := line.events[start : start + _BATCH])
-            lines.append(np.full(len(taken), number))
+            pieces += line.events[start : start + _BATCH]
             if len(pieces) >= _BATCH // 2:
-                yield pieces, np.concatenate(lines)
-                pieces, lines = [], []
+                yield pieces
+                pieces = []
     if pieces:
-        yield pieces, np.concatenate(lines)
+        yield pieces
 
 
 class PlaneReader:
@@ -122,51 +148,53 @@ class PlaneReader:
         """`names` are those of the plane's stats."""
         self._plane, self._strings = plane, strings
         self._event_names = _Lookup(
-            {each.key: strings.code(text(each.value.name)) for each in plane.event_metadata}, -1
+            {each.key: strings.code(text(each.value.name)) for each in plane.event_metadata}, -1, np.int32
         )
         self._references = _Lookup({key: strings.code(name) for key, name in names.items()}, ABSENT)
         wanted = {key: STATS.index(name) for key, name in names.items() if name in STATS}
-        self._stat_of, self._declared = _Lookup(wanted, -1), sorted(set(wanted.values()))
+        self._stat_of, self._declared = _Lookup(wanted, -1, np.int8), sorted(set(wanted.values()))
         # By the first byte of a stat's id, whether it may be wanted.
         self._may_be_wanted = np.isin(np.arange(256), [key if 0 <= key < 128 else key & 127 | 128 for key in wanted])
 
-    def batches(self) -> Iterator[Columns]:
-        for pieces, lines in _batches(self._plane):
-            yield self._read(Messages(pieces)) | {"line": lines}
+    def batches(self) -> Iterator[_Batch]:
+        keep_freed_memory()
+        return (self._read(Messages(pieces)) for pieces in _batches(self._plane))
 
-    def _read(self, events: Messages) -> Columns:
-        count = len(events.starts)
-        # The last row takes every other field.
-        numbers, is_damaged = np.zeros((5, count), np.int64), np.zeros(count, bool)
+    def _read(self, events: Messages) -> _Batch:
+        at, ends = events.starts, events.ends
+        numbers, is_damaged = {_OCCURRENCES: np.zeros(len(at), np.int64)}, np.zeros(len(at), bool)
+        for leading in (_ID, _OFFSET, _DURATION):
+            numbers[leading], at = events.leading(leading, at, ends)
         stats = [(np.zeros(0, np.int64),) * 3]
-        for message, tag, value, end in events.fields(events.starts, events.ends, is_damaged):
+        for message, tag, value, end in events.fields(at, ends, is_damaged):
             if not (is_stat := tag == _STAT_TAG).all():
-                fields = [tag == each for each in (_ID, _OFFSET, _DURATION, _OCCURRENCES)]
-                numbers[np.select(fields, [0, 1, 2, 3], 4), message] = value
+                for number, column in numbers.items():
+                    column[message[tag == number]] = value[tag == number]
                 message, value, end = message[is_stat], value[is_stat], end[is_stat]
             start = end - value
-            kept = np.flatnonzero(self._may_be_wanted[events.octets[start + 1]] | (events.octets[start] != _ID))
-            stats.append((message[kept], start[kept], end[kept]))
-        columns = {
-            "name": self._event_names(numbers[0]),
-            "offset_ps": numbers[1].copy(),
-            "duration_ps": numbers[2].copy(),
-            "is_sum": numbers[3] != 0,
-        }
+            is_other = events.octets.take(start) != _ID
+            kept = np.flatnonzero(self._may_be_wanted.take(events.octets[1:].take(start)) | is_other)
+            stats.append((message.take(kept), start.take(kept), end.take(kept)))
         owner, start, end = map(np.concatenate, zip(*stats, strict=True))
-        return columns | {"is_damaged": is_damaged} | self._stats(events, owner, start, end, is_damaged)
+        found = self._stats(events, owner, start, end, is_damaged)
+        is_damaged |= numbers[_DURATION] < 0
+        offset_ns, duration_ns = numbers[_OFFSET] // 1000, numbers[_DURATION] // 1000
+        return _Batch(
+            self._event_names(numbers[_ID]), offset_ns, duration_ns, numbers[_OCCURRENCES] != 0, is_damaged, found
+        )
 
-    def _stats(self, events: Messages, owner: Ints, start: Ints, end: Ints, is_damaged: Any) -> Columns:
-        identity, kind, held, held_end = np.zeros((4, len(owner)), np.int64)
+    def _stats(self, events: Messages, owner: Ints, start: Ints, end: Ints, is_damaged: Any) -> dict[str, _Stat]:
+        identity, start = events.leading(_ID, start, end)
+        kind, held, held_end = np.zeros((3, len(owner)), np.int64)
         is_broken = np.zeros(len(owner), bool)
         for stat, tag, value, after in events.fields(start, end, is_broken):
-            if (is_id := tag == _ID).all():
-                identity[stat] = value
-                continue
-            if is_id.any():
+            if (is_id := tag == _ID).any():
                 identity[stat[is_id]] = value[is_id]
                 stat, tag, value, after = (each[~is_id] for each in (stat, tag, value, after))
-            kind[stat], held[stat], held_end[stat] = tag, value, after
+            if len(stat) == len(owner):
+                kind, held, held_end = tag, value, after
+            else:
+                kind[stat], held[stat], held_end[stat] = tag, value, after
         is_damaged[owner[is_broken]] = True
         which = self._stat_of(identity)
         is_text = (which >= 0) & (which < len(TEXT_STATS))
@@ -176,13 +204,16 @@ class PlaneReader:
         if len(strings):
             codes, distinct = events.strings(held_end[strings], held[strings])
             values[strings] = np.array([self._strings.code(text(each)) for each in distinct])[codes]
-        # The last row takes the stats that are not wanted.
-        table = np.full((len(STATS) + 1, len(is_damaged)), ABSENT)
-        table[which, owner] = values
-        return {STATS[at]: table[at].copy() for at in self._declared}
+        which[values == ABSENT] = -1
+        listed = {STATS[at]: np.flatnonzero(which == at) for at in self._declared}
+        return {
+            name: _Stat(owner.take(own).astype(np.int32), narrowest(values.take(own))) for name, own in listed.items()
+        }
 
 
 _PLANES, _ERRORS, _WARNINGS, _HOST_NAME = 1, 2, 3, 4
+# A tag and a length.
+_FIELD_HEAD_BYTES = 20
 # Times stay so far inside 64 bits that they can be added. A wall-clock time in nanoseconds is below it.
 _LATEST_NS = 2**61
 _PROGRAM = re.compile(r"(.*)\((-?[0-9]{1,20})\)", re.DOTALL)
@@ -211,39 +242,54 @@ def split_program(label: str) -> tuple[str, int | None]:
     return (match[1], int(match[2]) % 2**64) if match else (label, None)
 
 
-def _fields(data: memoryview) -> Iterator[tuple[int, memoryview | None]]:
-    """Those of an XSpace, which are all delimited. The content is None for one that does not fit, which is the last."""
+def _plain(source: Source) -> Source:
+    return MemorySource(unpacked(source), source.name) if compression_of(source.head(64)) else source
+
+
+def _fields(source: Source) -> Iterator[tuple[int, Extent | None]]:
+    """Those of an XSpace, which are all delimited. The content is None for one that does not fit, which is the last.
+
+    Each is read only when it is needed, so the whole file is never in memory.
+    """
     at = 0
-    while at < len(data):
+    while at < source.size:
+        head = memoryview(source.read(at, min(_FIELD_HEAD_BYTES, source.size - at)))
         try:
-            tag, start = read_varint(data, at)
-            length, start = read_varint(data, start)
+            tag, start = read_varint(head, 0)
+            length, start = read_varint(head, start)
         except FormatError:
             tag = length = start = 0
-        if tag & 7 != DELIMITED or (at := start + length) > len(data):
+        content = Extent(source, at + start, length)
+        if tag & 7 != DELIMITED or (at := at + start + length) > source.size:
             yield tag >> 3, None
             return
-        yield tag >> 3, data[start:at]
+        yield tag >> 3, content
 
 
 def recorded_times(source: Source) -> tuple[int | None, int | None]:
     """When a file's recording started and stopped. Of a file that is not packed, only that small plane is read."""
-    if compression_of(source.head(64)):
-        source = MemorySource(unpacked(source), source.name)
-    at, facts = 0, dict[str, Any]()
-    while at < source.size and not facts:
-        head = source.read(at, min(64, source.size - at))
-        tag, start = read_varint(memoryview(head), 0)
-        length, start = read_varint(memoryview(head), start)
-        if tag & 7 != DELIMITED or not length:
+    facts: dict[str, Any] = {}
+    for number, content in _fields(_plain(source)):
+        if facts or not content:
             break
-        if tag >> 3 == _PLANES and b"Task Environment" in head[start : start + length]:
+        if number == _PLANES and b"Task Environment" in content.part(0, min(content.size, 64)).read():
             with parser_failures("holds a damaged plane", DecodeError):
-                plane = Plane.FromString(source.read(at + start, length))
+                plane = Plane.FromString(content.read())
             facts = stat_values(plane.stats, stat_names(plane))
-        at += start + length
     started, stopped = (facts.get(name) for name in ("profile_start_time", "profile_stop_time"))
     return started if isinstance(started, int) else None, stopped if isinstance(stopped, int) else None
+
+
+def _joined_stats(batches: list[_Batch]) -> dict[str, _Stat]:
+    firsts = narrowest(np.cumsum([0, *(len(each.name) for each in batches)]))
+    joined = {}
+    for name in STATS:
+        if parts := [
+            (first, each.stats.pop(name)) for first, each in zip(firsts, batches, strict=False) if name in each.stats
+        ]:
+            rows = np.concatenate([first + stat.rows for first, stat in parts])
+            joined[name] = _Stat(rows, np.concatenate([stat.values for _, stat in parts]))
+    return joined
 
 
 class Space:
@@ -262,37 +308,41 @@ class Space:
         self.facts: list[dict[str, Any]] = [{} for _ in sources]
         # By the code of a TPU op's name, what its compiler calls it.
         self.categories: dict[int, str] = {}
-        batches: list[Columns] = []
+        self.line_sizes: list[int] = []
+        batches: list[_Batch] = []
         for host, source in enumerate(sources):
             with about_file(source.name):
-                batches += self._read(host, memoryview(unpacked(source)))
+                batches += self._read(host, _plain(source))
         self.texts = self.strings.texts
         self._join(batches)
 
-    def _read(self, host: int, data: memoryview) -> Iterator[Columns]:
+    def _read(self, host: int, source: Source) -> Iterator[_Batch]:
         place, planes, readable = self.hosts[host] if self.hosts[1:] else None, 0, 0
-        for number, content in _fields(data):
+        source.prefetch([(0, source.size)])
+        for number, content in _fields(source):
             if content is None:
                 message = f"The file is cut off or damaged after {counted(planes, 'plane')}, and the rest is lost."
                 self.findings.append(finding(CUT_OFF, message, place))
             elif number in (_ERRORS, _WARNINGS):
-                self.findings.append(finding("profiler", f"The profiler says: {text(bytes(content))}", place))
+                self.findings.append(finding("profiler", f"The profiler says: {text(content.read())}", place))
             elif number == _HOST_NAME and len(self.hosts) == 1:
-                self.hosts = [text(bytes(content))]
+                self.hosts = [text(content.read())]
             elif number == _PLANES:
                 planes += 1
                 try:
-                    plane = Plane.FromString(content)
+                    plane = Plane.FromString(content.read())
                 except DecodeError:
                     self.findings.append(finding("damaged_plane", f"Plane {planes} is damaged, and left out.", place))
                     continue
                 readable += 1
                 yield from self._read_plane(host, planes - 1, plane)
+                # Its memory is free for the next one.
+                del plane
         if not readable:
             raise FormatError("is a profile that is cut off or damaged: none of its planes can be read. Copy it again.")
 
-    def _read_plane(self, host: int, number: int, plane: Any) -> Iterator[Columns]:
-        name, names, first = text(plane.name), stat_names(plane), len(self.lines)
+    def _read_plane(self, host: int, number: int, plane: Any) -> Iterator[_Batch]:
+        name, names = text(plane.name), stat_names(plane)
         self.facts[host] |= stat_values(plane.stats, names)
         for entry in plane.event_metadata if name == "/host:metadata" else ():
             if isinstance(proto := stat_values(entry.value.stats, names).get("Hlo Proto"), bytes):
@@ -306,8 +356,9 @@ class Space:
         self.lines += [
             Track(host, name, text(each.name), each.timestamp_ns, number, at) for at, each in enumerate(plane.lines)
         ]
-        for batch in PlaneReader(plane, names, self.strings).batches() if plane.lines else ():
-            yield batch | {"line": batch["line"] + first}
+        self.line_sizes += [len(each.events) for each in plane.lines]
+        if plane.lines:
+            yield from PlaneReader(plane, names, self.strings).batches()
 
     def _origins(self) -> list[int]:
         """Each host counts from its own start. Their wall clocks put them on one axis."""
@@ -315,27 +366,22 @@ class Space:
         known = [each for each in starts if isinstance(each, int) and 0 <= each < _LATEST_NS]
         return [each - min(known) for each in known] if len(known) == len(starts) else [0] * len(starts)
 
-    def _join(self, batches: list[Columns]) -> None:
-        sizes = [len(each["line"]) for each in batches]
+    def _join(self, batches: list[_Batch]) -> None:
+        def column(name: str, dtype: type) -> NDArray[Any]:
+            return np.concatenate([np.zeros(0, dtype), *(getattr(each, name) for each in batches)])
 
-        def column(name: str) -> Ints:
-            parts = (
-                each.pop(name) if name in each else np.full(size, ABSENT)
-                for each, size in zip(batches, sizes, strict=True)
-            )
-            return np.concatenate([np.zeros(0, np.int64), *parts])
-
+        self.name, self.duration_ns = column("name", np.int32), column("duration_ns", np.int64)
+        self.start_ns, is_damaged = column("offset_ns", np.int64), column("is_damaged", bool)
+        # With these, a row is found in the file again.
+        self._line_starts = np.cumsum([0, *self.line_sizes])
         origins = self._origins()
-        stamps = [
-            each.timestamp_ns + origins[each.host] if abs(each.timestamp_ns) < _LATEST_NS else ABSENT
-            for each in self.lines
-        ]
-        self.line, self.name = column("line"), column("name")
-        stamp, duration_ps = np.array(stamps, np.int64)[self.line], column("duration_ps")
-        is_damaged = column("is_damaged").astype(bool) | (stamp == ABSENT) | (duration_ps < 0)
-        self.start_ns, self.duration_ns = stamp + column("offset_ps") // 1000, duration_ps // 1000
-        self._stats = {name: column(name) for name in STATS if any(name in each for each in batches)}
-        is_sum = column("is_sum").astype(bool) & ~is_damaged
+        for line, (start, end) in zip(self.lines, pairwise(self._line_starts), strict=True):
+            if abs(line.timestamp_ns) < _LATEST_NS:
+                self.start_ns[start:end] += line.timestamp_ns + origins[line.host]
+            else:
+                is_damaged[start:end] = True
+        is_sum = column("is_sum", bool) & ~is_damaged
+        self._stats = _joined_stats(batches)
         if is_damaged.any():
             message = f"{counted(int(is_damaged.sum()), 'damaged event')} cannot be read, and no frame has them."
             self.findings.append(finding("damaged_event", message))
@@ -346,34 +392,69 @@ class Space:
                 "executions, with no start. Record again without gpu_aggregated_tracing."
             )
             self.findings.append(finding("aggregated_events", message))
-        # With these, a row is found in the file again.
-        self._line_starts = np.searchsorted(self.line, np.arange(len(self.lines)))
         self._left_out = np.flatnonzero(is_left_out := is_damaged | is_sum)
         if len(self._left_out):
-            self._stats = {name: values[~is_left_out] for name, values in self._stats.items()}
-            for name in ("line", "name", "start_ns", "duration_ns"):
-                setattr(self, name, getattr(self, name)[~is_left_out])
+            self._keep(~is_left_out)
+        self.line = self.of_lines(np.arange(len(self.lines), dtype=np.int32))
         if nameless := int((self.name < 0).sum()):
             message = f"The names of {counted(nameless, 'event')} are missing from their planes."
             self.findings.append(finding("damaged_event", message))
 
-    def __len__(self) -> int:
-        return len(self.line)
+    def _keep(self, is_kept: NDArray[np.bool_]) -> None:
+        self.name, self.start_ns, self.duration_ns = (
+            self.name[is_kept],
+            self.start_ns[is_kept],
+            self.duration_ns[is_kept],
+        )
+        kept_before = np.append(0, np.cumsum(is_kept))
+        self.line_sizes = np.diff(kept_before[self._line_starts]).tolist()
+        self._stats = {
+            name: _Stat(kept_before[rows[is_kept[rows]]], values[is_kept[rows]])
+            for name, (rows, values) in self._stats.items()
+        }
 
-    def stat(self, name: str) -> Ints:
-        return self._stats.get(name, np.broadcast_to(np.int64(ABSENT), len(self)))
+    def __len__(self) -> int:
+        return len(self.name)
+
+    def of_lines(self, values: NDArray[Any]) -> NDArray[Any]:
+        """For each event, the value of its line."""
+        return np.repeat(values, self.line_sizes)
+
+    def has(self, name: str) -> NDArray[np.bool_]:
+        """Whether each event has the stat."""
+        found = np.zeros(len(self), bool)
+        if stat := self._stats.get(name):
+            found[stat.rows] = True
+        return found
+
+    def column(self, name: str, default: int, dtype: DTypeLike) -> NDArray[Any]:
+        """The stat of each event, or `default` where it has none."""
+        # Untouched zeros cost no memory.
+        found = np.full(len(self), default, dtype) if default else np.zeros(len(self), dtype)
+        if stat := self._stats.get(name):
+            found[stat.rows] = stat.values
+        return found
+
+    def stat(self, name: str, rows: Ints) -> Ints:
+        """`ABSENT` for those of the events that lack it."""
+        if not len(rows) or name not in self._stats:
+            return np.full(len(rows), ABSENT)
+        found = self.column(name, 0, self._stats[name].values.dtype).take(rows).astype(np.int64)
+        found[~self.has(name).take(rows)] = ABSENT
+        return found
 
     def rows_with(self, name: str) -> Ints:
-        return np.flatnonzero(self.stat(name) != ABSENT)
+        return np.flatnonzero(self.has(name))
 
     def host_of(self, rows: Ints) -> Ints:
-        return np.array([each.host for each in self.lines], np.int64)[self.line[rows]]
+        return np.array([each.host for each in self.lines], np.int64).take(self.line.take(rows))
 
     def all_stats(self, row: int) -> dict[str, Any]:
         """Read again from the file. Those of the event's metadata, where a TPU has its figures, come first."""
         line = self.lines[self.line[row]]
-        data = memoryview(unpacked(self._sources[line.host]))
-        plane = Plane.FromString([content for number, content in _fields(data) if number == _PLANES][line.plane_number])
+        fields = _fields(_plain(self._sources[line.host]))
+        planes = [content for number, content in fields if number == _PLANES and content is not None]
+        plane = Plane.FromString(planes[line.plane_number].read())
         skipped = np.searchsorted(self._left_out - np.arange(len(self._left_out)), row, "right")
         stored = plane.lines[line.line_number].events[int(row + skipped - self._line_starts[self.line[row]])]
         with parser_failures("holds a damaged event", DecodeError):
