@@ -53,13 +53,18 @@ def _spaces(colors: set[int], module: Any) -> dict[int, str]:
     A module does not name its device, but only a TPU's layouts have tiles. All of them do, so a few tell.
     """
     others = colors - {0, _HOST_COLOR}
-    shapes = (each.shape for computation in module.computations for each in computation.instructions[-1:])
+    computations = () if module is None else module.computations
+    shapes = (each.shape for computation in computations for each in computation.instructions[-1:])
     is_tpu = bool(others) and any(first_array(shape).layout.tiles for shape in shapes)
     return {0: DEVICE, _HOST_COLOR: HOST} | dict.fromkeys(others, ON_CHIP if is_tpu else DEVICE)
 
 
-def read_allocations(table: Sequence[Any], module: Any) -> list[Allocation]:
-    """A hand-written program does not say which allocations the caller fills, so its roles are left missing."""
+def read_allocations(table: Sequence[Any], module: Any = None) -> list[Allocation]:
+    """A hand-written program does not say which allocations the caller fills, so its roles are left missing.
+
+    Give the `module` unless the device is known not to be a TPU.
+    """
+    table = table[:]
     roles, spaces = list(map(_role, table)), _spaces({each.color for each in table}, module)
     has_roles = not {"temporary", "constant"}.issuperset(roles)
     allocations = []

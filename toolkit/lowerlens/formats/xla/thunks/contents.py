@@ -65,7 +65,7 @@ class ExecutableContents:
         self.hlo.given_devices = max(config.replica_count * config.num_partitions, 0) or None
         self.nodes = walk(message)
         _check_slices(self.nodes)
-        self.allocations = read_allocations(own_table or self.assignment.buffer_allocations, self.module)
+        self.allocations = read_allocations(own_table or self.assignment.buffer_allocations)
         if unwrapped.old_names or self._is_before_0_10():
             for node in self.nodes:
                 node.kind = gpu_kinds.OLD_NAMES.get(node.kind, node.kind)

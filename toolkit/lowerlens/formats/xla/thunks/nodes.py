@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain, count, repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -27,7 +28,7 @@ class SliceUse(NamedTuple):
     size: int
     access: str | None
     rebased: bool
-    # The message in which the slice lies, bare or with its shape.
+    # The message in which the slice lies, bare or with its shape. None unless the walk was for editing.
     holder: Any
 
 
@@ -137,48 +138,60 @@ _GPU_KINDS, _CPU_KINDS = (
 )
 
 
-def _read_parts(node: Thunk, body: Any, message: Any, parts: list[_Part], path: str) -> list[tuple[str, bool, Any]]:
-    """Note the slices and attributes, and return the regions, which are entered after those."""
-    regions, has = [], message.HasField
-    for name, is_repeated, role, is_thunk, inner in parts:
-        if not (is_repeated or has(name)):
-            continue
-        value = getattr(message, name)
-        if isinstance(role, Slot):
-            rule = _RULES.get(role.access)
-            if is_repeated:
-                for index, item, access in zip(count(), value[:], rule(body) if rule else repeat(role.access)):
-                    _add_use(node, item, f"{path}{name}[{index}]", role, access)
-            else:
-                _add_use(node, value, path + name, role, next(rule(body)) if rule else role.access)
-        elif isinstance(role, str):
-            node.attributes[role] = name if role == "variant" else value
-        elif role is None:
-            for index, item in enumerate(value) if is_repeated else ((0, value),):
-                place = f"{path}{name}[{index}]." if is_repeated else f"{path}{name}."
-                regions += _read_parts(node, body, item, inner, place)
-        elif is_repeated and not is_thunk:
-            regions += [(f"{role.label} {index}", role.private, item.thunks) for index, item in enumerate(value)]
-        else:
-            regions.append((role.label, role.private, value if is_thunk else value.thunks))
-    return regions
+# A label, whether it is private, and its thunks.
+_Region: TypeAlias = tuple[str, bool, Any]
 
 
-def _add_use(node: Thunk, holder: Any, place: str, slot: Slot, access: str | None) -> None:
-    found = holder if type(holder) is wrappers.Slice else holder.slice
-    # Only one without a size can be in the other wrapping, or missing.
-    if not (size := found.size):
-        if (found := slice_of(holder)) is None:
-            return
-        size = found.size
-    values = place, found.buffer_allocation_index, found.offset, size, access, slot.rebased, holder
-    node.uses.append(new_row(SliceUse, values))
+@lru_cache(maxsize=2**8)
+def _places(name: str, length: int) -> list[str]:
+    return [f"{name}[{index}]" for index in range(length)]
 
 
 class _Walker:
-    def __init__(self, is_cpu: bool) -> None:
+    def __init__(self, is_cpu: bool, for_editing: bool) -> None:
         self.is_cpu, self.kinds = is_cpu, _CPU_KINDS if is_cpu else _GPU_KINDS
+        self.for_editing = for_editing
         self.nodes: list[Thunk] = []
+
+    def read_parts(self, node: Thunk, body: Any, message: Any, parts: list[_Part], path: str) -> list[_Region]:
+        """Note the slices and attributes, and return the regions, which are entered after those."""
+        regions, has, add_use = [], message.HasField, self.add_use
+        for name, is_repeated, role, is_thunk, inner in parts:
+            if not (is_repeated or has(name)):
+                continue
+            value = getattr(message, name)
+            if type(role) is Slot:
+                rule = _RULES.get(role.access)
+                if is_repeated:
+                    items = value[:]
+                    accesses = rule(body) if rule else repeat(role.access)
+                    for place, item, access in zip(_places(path + name, len(items)), items, accesses, strict=False):
+                        add_use(node, item, place, role, access)
+                else:
+                    add_use(node, value, path + name, role, next(rule(body)) if rule else role.access)
+            elif isinstance(role, str):
+                node.attributes[role] = name if role == "variant" else value
+            elif role is None:
+                for index, item in enumerate(value) if is_repeated else ((0, value),):
+                    place = f"{path}{name}[{index}]." if is_repeated else f"{path}{name}."
+                    regions += self.read_parts(node, body, item, inner, place)
+            elif is_repeated and not is_thunk:
+                regions += [(f"{role.label} {index}", role.private, item.thunks) for index, item in enumerate(value)]
+            else:
+                regions.append((role.label, role.private, value if is_thunk else value.thunks))
+        return regions
+
+    def add_use(self, node: Thunk, holder: Any, place: str, slot: Slot, access: str | None) -> None:
+        found = holder if type(holder) is wrappers.Slice else holder.slice
+        # Only one without a size can be in the other wrapping, or missing.
+        if not (size := found.size):
+            if (found := slice_of(holder)) is None:
+                return
+            size = found.size
+        # Protobuf keeps a table of the messages that Python holds, and every access slows down as that grows.
+        kept = holder if self.for_editing else None
+        values = place, found.buffer_allocation_index, found.offset, size, access, slot.rebased, kept
+        node.uses.append(new_row(SliceUse, values))
 
     def sequence(self, thunks: Iterable[Any], parent: int | None, region: str | None, private: bool) -> None:
         for thunk in thunks:
@@ -205,7 +218,7 @@ class _Walker:
             return
         node.kind, (node.category, parts) = name, self.kinds[name]
         body = getattr(thunk, name)
-        regions = _read_parts(node, body, body, parts, "")
+        regions = self.read_parts(node, body, body, parts, "")
         node.regions = len(regions)
         if name == "async_start_thunk":
             stream = next((kind for kind in _STREAM_KINDS if kind in node.attributes), "compute")
@@ -231,7 +244,7 @@ def _top_thunks(message: Any) -> list[Any]:
     return [message.thunk] if has_root else list(message.thunks)
 
 
-def walk(message: Any) -> list[Thunk]:
-    walker = _Walker(isinstance(message, wrappers.CpuExecutable))
+def walk(message: Any, *, for_editing: bool = False) -> list[Thunk]:
+    walker = _Walker(isinstance(message, wrappers.CpuExecutable), for_editing)
     walker.sequence(_top_thunks(message), None, None, False)
     return walker.nodes

@@ -86,7 +86,7 @@ def lower(
         targets = _targets(contents.message, inputs, scratch)
         message = wrappers.GpuExecutable()
         message.CopyFrom(contents.message)
-        nodes = walk(message)
+        nodes = walk(message, for_editing=True)
         _refuse_unknown_kinds(nodes)
         sizes = [each.size for each in message.buffer_allocations.values]
         outcomes = [
