@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 from lowerlens.formats.xla.fields import text
@@ -33,12 +34,16 @@ class Body:
     root: Indexed | None
 
 
+# The instructions that have one opcode share its string.
+_opcode = lru_cache(maxsize=2**9)(text)
+
+
 def _body(computation: Any, order: Sequence[int]) -> Body:
     """In newer releases an id is unique only in its computation. Operands come first, so none can form a cycle."""
     by_id: dict[int, Indexed] = {}
     for each in computation.instructions:
         operands = [by_id[key] for key in each.operand_ids[:] if key in by_id]
-        by_id[each.id] = Indexed(each, text(each.name), text(each.opcode), operands)
+        by_id[each.id] = Indexed(each, text(each.name), _opcode(each.opcode), operands)
     root = by_id.get(computation.root_id)
     scheduled = [by_id.pop(key) for key in order if key in by_id]
     return Body(text(computation.name), [*scheduled, *by_id.values()], root)
@@ -58,7 +63,10 @@ class Index:
         self._bodies = {each.id: _body(each, orders.get(each.id, ())) for each in module.computations}
         self.bodies = list(self._bodies.values())
         self.entry = self._bodies.get(module.entry_computation_id, Body("", [], None))
-        self.by_name = {each.name: each for body in self.bodies for each in body.instructions}
+
+    @cached_property
+    def by_name(self) -> dict[str, Indexed]:
+        return {each.name: each for body in self.bodies for each in body.instructions}
 
     def called(self, each: Indexed) -> list[Body]:
         """A loop's body comes before its condition."""

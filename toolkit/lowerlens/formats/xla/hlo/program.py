@@ -62,7 +62,7 @@ class Hlo(Artifact):
     @frame
     def instructions(self) -> pd.DataFrame:
         """One row per instruction, fused ones included. Those that do work on their own have a `step`."""
-        return frame_of(tables.InstructionRow, tables.instruction_rows(self._module))
+        return tables.instructions_frame(self._module)
 
     @frame
     def parameters(self) -> pd.DataFrame:

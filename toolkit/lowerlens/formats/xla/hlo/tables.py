@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 from math import prod
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ from lowerlens.models.profile.model import step_operations
 from lowerlens.models.schedule.model import Schedule, graph_of
 from lowerlens.models.shapes import Dims, Shapes
 
+# So many rows are turned into columns while they are still in the processor's cache.
+_BATCH = 2**14
 _ROLES = {"fusion": "fusion", "call": "call", "conditional": "branch", "async-start": "asynchronous"}
 
 
@@ -82,7 +85,15 @@ def computations_frame(module: HloModule) -> pd.DataFrame:
     return frame_of(ComputationRow, rows)
 
 
-def instruction_rows(module: HloModule) -> Iterator[InstructionRow]:
+def instructions_frame(module: HloModule) -> pd.DataFrame:
+    rows = _instruction_rows(module)
+    parts = [frame_of(InstructionRow, islice(rows, _BATCH))]
+    while len(parts[-1]) == _BATCH:
+        parts.append(frame_of(InstructionRow, islice(rows, _BATCH)))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _instruction_rows(module: HloModule) -> Iterator[InstructionRow]:
     owners, nodes = module.owners, module.flow.by_instruction
     for body in module.index.bodies:
         for each in body.instructions:

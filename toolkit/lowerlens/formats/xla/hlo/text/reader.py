@@ -57,11 +57,11 @@ class _Defined:
     shape: Any
 
 
-@dataclass
+@dataclass(slots=True)
 class _Computation:
     name: str
     identity: int
-    instructions: list[bytes] = field(default_factory=list)
+    instructions: bytearray = field(default_factory=bytearray)
     identities: list[int] = field(default_factory=list)
     defined: dict[str, _Defined] = field(default_factory=dict)
     root: int | None = None
@@ -88,12 +88,16 @@ class Builder:
         return self._open is not None
 
     def open(self, name: str, is_entry: bool) -> _Computation:
+        self.close()
         self._open = self._new_computation(name)
         if is_entry:
             self.module.entry_computation_id = self._open.identity
         return self._open
 
     def close(self) -> None:
+        if self._open:
+            # No later line can name them, and the next computation reuses their memory.
+            self._open.defined.clear()
         self._open = None
 
     def _identity(self, computation: str) -> int:
@@ -110,7 +114,7 @@ class Builder:
         whole = b"".join((_NAME_TAG, write_varint(len(encoded)), encoded, _ID, identity, piece))
         if operands:
             whole += b"".join([each.as_operand for each in operands])
-        body.instructions += (_INSTRUCTION_TAG, write_varint(len(whole)), whole)
+        body.instructions += _INSTRUCTION_TAG + write_varint(len(whole)) + whole
         body.identities.append(self.count)
         body.defined[name] = defined = _Defined(self.count, _OPERAND + identity, shape)
         return defined
@@ -179,7 +183,8 @@ class Builder:
         for body in bodies.values():
             root = body.root or max(body.identities, default=0)
             stored = module.computations.add(name=body.name.encode(), id=body.identity, root_id=root)
-            stored.MergeFromString(b"".join(body.instructions))
+            stored.MergeFromString(bytes(body.instructions))
+            body.instructions.clear()
             if is_scheduled:
                 module.schedule.sequences.add(key=body.identity).value.instruction_ids.extend(body.identities)
         self.undefined |= {name: number for name, number in self._called.items() if name not in bodies}
@@ -226,6 +231,8 @@ class _Reader:
                 self.builder.close()
                 at += 1
             elif lines[at + 1][:1] != "," and (parts := split_line(line)) and self.builder.add(parts, numbers[at]):
+                # The line is not needed again, so its memory goes to what is made from the next ones.
+                lines[at] = ""
                 at += 1
             else:
                 at = self._read_other(at)
