@@ -125,7 +125,8 @@ def test_loading_imports_nothing_heavy():
         "import sys, lowerlens as ll\nfor name in sys.argv[1:]: ll.load(ll.sample(name)).findings\nprint(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script, *SMALL], text=True).split()
-    assert not {"matplotlib", "scipy", "ipywidgets", "anywidget", "lowerlens_widgets", "torch", "jax"} & set(loaded)
+    heavy = {"matplotlib", "scipy", "ipywidgets", "anywidget", "lowerlens_widgets", "torch", "jax", "ml_dtypes"}
+    assert not heavy & set(loaded)
 
 
 @pytest.mark.parametrize("name", SMALL)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from lowerlens.formats.xla.fields import text
@@ -11,21 +10,30 @@ from lowerlens.formats.xla.hlo.index import Body, Indexed
 from lowerlens.formats.xla.hlo.module import HloModule
 from lowerlens.models.profile.model import Setting
 
-_FLOATS: dict[str, Any] = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
+_FLOATS = {"f16": np.float16, "f32": np.float32, "f64": np.float64}
 # They follow from where the other instructions are, and from how the file was written.
 _PLUMBING = frozenset(("parameter", "get-tuple-element", "tuple", "bitcast", "broadcast", "fusion", "call", "copy"))
 _BY_AXES = ("reduce", "reverse", "concatenate", "sort", "transpose")
+
+
+def _float_type(dtype: str) -> Any:
+    if dtype != "bf16":
+        return _FLOATS.get(dtype)
+    # Importing it takes as long as loading a profile of a million events.
+    import ml_dtypes
+
+    return ml_dtypes.bfloat16
 
 
 def _number(literal: Any, dtype: str) -> str | None:
     """Alike from text, which has decimal digits, and from a proto."""
     listed = (literal.f32s, literal.f64s, literal.s32s, literal.s64s, literal.u32s, literal.u64s, literal.preds)
     numbers = [each[0] for each in listed if each]
-    if dtype in _FLOATS:
-        if len(packed := literal.f16s or literal.bf16s) == np.dtype(_FLOATS[dtype]).itemsize:
-            numbers = np.frombuffer(packed, _FLOATS[dtype]).astype(float).tolist()
+    if (float_type := _float_type(dtype)) is not None:
+        if len(packed := literal.f16s or literal.bf16s) == np.dtype(float_type).itemsize:
+            numbers = np.frombuffer(packed, float_type).astype(float).tolist()
         with np.errstate(over="ignore"):
-            return str(_FLOATS[dtype](float(numbers[0]))).removesuffix(".0") if numbers else None
+            return str(float_type(float(numbers[0]))).removesuffix(".0") if numbers else None
     if packed := literal.s8s or literal.s16s or literal.u8s or literal.u16s:
         numbers = [int.from_bytes(packed[:2], "little", signed=dtype.startswith("s"))]
     return str(numbers[0]).lower() if numbers and dtype[0] in "sup" else None
