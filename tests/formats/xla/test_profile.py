@@ -15,6 +15,7 @@ from composed_profiles import Reference, XSpace, event, profile
 from corpus import GOLDEN
 from exercising import exercise, mutated
 from lowerlens.formats.xla.profile.intervals import covered, free_lanes, nested, union_lengths
+from lowerlens.wire.protos import write_varint
 
 TRAINING = "jax_training.xplane.pb.gz"
 
@@ -39,6 +40,24 @@ def test_events_are_what_protobuf_wrote(first_id):
         (*head, stats.get("run_id"), stats.get("hlo_op")) for *head, stats in written
     ]
     assert [trace.stats(row) for row in (0, 899, 900, 1499)] == [written[row][3] for row in (0, 899, 900, 1499)]
+
+
+def test_the_fields_of_an_event_and_of_its_stats_can_come_in_any_order():
+    def backwards(message):
+        pieces = []
+        for field, value in message.ListFields():
+            if field.name == "stats":
+                pieces += (b"\x22" + write_varint(len(stat)) + stat for stat in map(backwards, value))
+            else:
+                pieces.append(type(message)(**{field.name: value}).SerializeToString())
+        return b"".join(reversed(pieces))
+
+    data = profile({"/host:CPU": {"one": [thunk("dot.1", 1000, 50), thunk("add.2", 2000, 70, run=-8)]}})
+    for written in XSpace.FromString(data).planes[0].lines[0].events:
+        assert written.SerializeToString() in data
+        data = data.replace(written.SerializeToString(), backwards(written))
+    found = rows(ll.load(data).events, "name", "start_ns", "duration_ns", "hlo_op", "run_id")
+    assert found == [("dot.1", 1000, 50, "dot.1", 7), ("add.2", 2000, 70, "add.2", -8)]
 
 
 def test_intervals_agree_with_counting_every_instant():

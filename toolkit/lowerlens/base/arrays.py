@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 # `new_row(Row, values)` makes a NamedTuple in a third of the time of `Row(*values)`, and checks nothing.
 new_row = tuple.__new__
@@ -30,6 +30,23 @@ def batches(count: int) -> Iterator[slice]:
 def narrowest(values: NDArray[Any]) -> NDArray[Any]:
     """Signed integers in the smallest type that holds them."""
     return values.astype(np.min_scalar_type(min(int(values.min(initial=0)), -1 - int(values.max(initial=0)))))
+
+
+class GrowingArray:
+    """An array of unknown length. It grows in place, where joining its parts would need twice the memory."""
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        self._data, self._dtype = bytearray(), np.dtype(dtype)
+
+    def extend(self, values: Numbers) -> None:
+        """Values of a wider type widen the whole array."""
+        if (dtype := np.promote_types(self._dtype, values.dtype)) != self._dtype:
+            self._data, self._dtype = bytearray(self.finished().astype(dtype).data), dtype
+        self._data += np.ascontiguousarray(values, dtype).data
+
+    def finished(self) -> Numbers:
+        """It shares this one's memory, which cannot grow while it exists."""
+        return np.frombuffer(self._data, self._dtype)
 
 
 def distinct_rows(*columns: Any) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

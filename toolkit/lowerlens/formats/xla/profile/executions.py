@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lowerlens.base.arrays import distinct_rows
+from lowerlens.base.arrays import batches, distinct_rows, narrowest
 from lowerlens.formats.xla.hlo.program import Hlo
 from lowerlens.formats.xla.profile.gpu_launches import gpu_launches
 from lowerlens.formats.xla.profile.intervals import union_lengths
@@ -23,15 +23,13 @@ from lowerlens.formats.xla.profile.xspace import ABSENT, Space, Track, split_pro
 from lowerlens.formats.xla.thunks.executable import Executable
 from lowerlens.wire.buffer import Ints
 
-# `event` is a row of the space. `module`, `op` and `device` are codes of its strings, and the first two can be absent.
+# `event` is a row of the space. `module`, `op` and `device` are codes of its strings, and the first two can be -1.
 # Ops with the same host, program and `launch` are of one call of that program, which the host made at `asked_ns`.
+_CODES = ("host", "device", "module", "op")
 WORK = (
+    *_CODES,
     "event",
-    "host",
-    "device",
-    "module",
     "program_id",
-    "op",
     "launch",
     "asked_ns",
     "start_ns",
@@ -72,14 +70,19 @@ def _recoded(space: Space, codes: Ints, change: Callable[[str], str | int]) -> I
 def _look_up(space: Space, rows: Ints, keys: Ints, among: Ints, their_keys: Ints) -> Ints:
     """For each row, the first to start of the events `among` that has its host and its key; or -1."""
     found = np.full(len(rows), -1)
-    hosts, their_hosts = space.host_of(rows), space.host_of(among)
+    hosts, their_hosts = narrowest(space.host_of(rows)), narrowest(space.host_of(among))
     for host in range(len(space.hosts)):
-        own = np.flatnonzero((their_hosts == host) & (their_keys != ABSENT))
+        is_own = (their_hosts == host) & (their_keys != ABSENT)
+        if not is_own.any():
+            continue
+        events, ordered = among[is_own], their_keys[is_own]
         # Keys are counters, so they come almost in order. A search among them stays in the cache, unlike a hash table.
-        own = own[np.lexsort((space.start_ns[among[own]], their_keys[own]))]
-        ordered, asked = np.append(their_keys[own], ABSENT), keys[hosts == host]
-        at = np.searchsorted(ordered[:-1], asked)
-        found[hosts == host] = np.where(ordered[at] == asked, np.append(among[own], -1)[at], -1)
+        order = np.lexsort((space.start_ns[events], ordered))
+        events, ordered = events[order], ordered[order]
+        for part in batches(len(rows)):
+            asking = part.start + np.flatnonzero(hosts[part] == host)
+            at = np.searchsorted(ordered[:-1], keys[asking])
+            found[asking] = np.where(ordered[at] == keys[asking], events[at], -1)
     return found
 
 
@@ -93,7 +96,7 @@ def _plain(space: Space, rows: Ints) -> dict[str, Any]:
     return {
         "event": rows,
         "host": space.host_of(rows),
-        "device": np.array(devices, np.int64)[space.line[rows]],
+        "device": space.of_lines_at(rows, devices),
         "module": space.stat("hlo_module", rows),
         "program_id": space.stat("program_id", rows),
         "op": space.stat("hlo_op", rows),
@@ -105,25 +108,35 @@ def _plain(space: Space, rows: Ints) -> dict[str, Any]:
     }
 
 
-def _asked(space: Space, work: dict[str, Any], is_host: NDArray[np.bool_]) -> Ints:
+def _asked(space: Space, rows: Ints, is_host: NDArray[np.bool_]) -> Ints:
     """The call that dispatches a program has its run id."""
     calls = np.flatnonzero(is_host & space.has("run_id") & ~space.has("hlo_op"))
-    found = _look_up(space, work["event"], work["launch"], calls, space.stat("run_id", calls))
-    return np.asarray(np.minimum(_starts(space, found, work["start_ns"]), work["start_ns"]))
+    found = _look_up(space, rows, space.stat("run_id", rows), calls, space.stat("run_id", calls))
+    start = space.start_ns[rows]
+    return np.asarray(np.minimum(_starts(space, found, start), start))
+
+
+def _ended(space: Space, rows: Ints) -> Ints:
+    """A thunk's event covers only the call that starts it. It is over at the `end:` event whose `_c` is its `_p`."""
+    ends = np.flatnonzero(is_end(space))
+    found = _look_up(space, rows, space.stat("_p", rows), ends, space.stat("_c", ends))
+    start = space.start_ns[rows]
+    return np.asarray(np.maximum(_starts(space, found, start + space.duration_ns[rows]), start))
+
+
+def _cpu_devices(space: Space, rows: Ints) -> Ints:
+    positions, ordinals = pd.factorize(space.stat("device_ordinal", rows), size_hint=1024)
+    return np.array([space.strings.code(f"CPU:{max(each, 0)}") for each in ordinals], np.int64)[positions]
 
 
 def _cpu(space: Space, is_host: NDArray[np.bool_]) -> dict[str, Any]:
-    """A thunk's event covers only the call that starts it. It is over at the `end:` event whose `_c` is its `_p`."""
     is_op = is_host & space.has("hlo_op") & space.has("hlo_module")
     # The calls that launch a GPU's kernels name their ops too.
     is_op &= ~space.has("correlation_id")
-    work = _plain(space, rows := np.flatnonzero(is_op if is_host.all() else is_op & space.has("run_id")))
-    ends = np.flatnonzero(is_end(space))
-    end = _starts(space, _look_up(space, rows, space.stat("_p", rows), ends, space.stat("_c", ends)), work["end_ns"])
-    positions, ordinals = pd.factorize(space.stat("device_ordinal", rows))
-    devices = np.array([space.strings.code(f"CPU:{max(each, 0)}") for each in ordinals], np.int64)
-    ended = {"end_ns": np.maximum(end, work["start_ns"]), "device": devices[positions]}
-    return work | ended | {"asked_ns": _asked(space, work, is_host)}
+    rows = np.flatnonzero(is_op if is_host.all() else is_op & space.has("run_id"))
+    # These need the most memory while they are found, so they come before the other columns.
+    own = {"end_ns": _ended(space, rows), "asked_ns": _asked(space, rows, is_host), "device": _cpu_devices(space, rows)}
+    return _plain(space, rows) | own
 
 
 def is_end(space: Space) -> NDArray[np.bool_]:
@@ -186,16 +199,22 @@ def _tpu(space: Space, is_host: NDArray[np.bool_]) -> dict[str, Any]:
 
 
 def device_work(space: Space) -> dict[str, Any]:
-    """The columns of `WORK`. What is `is_beside` is a TPU's transfer in flight, between its start op and its done."""
+    """The columns of `WORK`, in order of start. `is_beside` marks a TPU's transfer between its start and its done."""
     is_host = ~on_lines(space, is_device)
     parts = [read(space, is_host) for read in (_cpu, _gpu, _tpu)]
-    return {name: np.concatenate([each.pop(name) for each in parts]) for name in WORK}
+    order = np.argsort(np.concatenate([each["start_ns"] for each in parts]), kind="stable")
+
+    def column(name: str) -> Any:
+        values = np.concatenate([each.pop(name) for each in parts])
+        return (np.maximum(values, -1, out=values).astype(np.int32) if name in _CODES else values)[order]
+
+    return {name: column(name) for name in WORK}
 
 
 def _small(column: Ints) -> Ints:
     """Small numbers that are equal where the column's are."""
     low, high = (int(column.min()), int(column.max())) if len(column) else (0, 0)
-    return column - low if high - low < 2**20 else pd.factorize(column, size_hint=1024)[0]
+    return column if -(2**20) < low <= high < 2**20 else narrowest(pd.factorize(column, size_hint=1024)[0])
 
 
 def _groups(*columns: Ints) -> tuple[Ints, Ints]:
@@ -214,8 +233,6 @@ class OpExecutions:
 
     def __init__(self, name: str, space: Space, given: Hlo | Executable | None) -> None:
         work = device_work(space)
-        order = np.argsort(work["start_ns"], kind="stable")
-        work = {key: work.pop(key)[order] for key in list(work)}
         texts = space.strings.texts
         self.event, self.start_ns, self.end_ns, self.is_beside = (
             work[key] for key in ("event", "start_ns", "end_ns", "is_beside")
@@ -224,7 +241,7 @@ class OpExecutions:
         self._name_devices(space, work, texts)
         is_op = self.has_op & (work["module"] >= 0)
         names = np.where(self.has_op, work["op"], space.name[self.event])
-        hosted, firsts = _groups(work["host"], np.where(is_op, work["module"], ABSENT), work["program_id"])
+        hosted, firsts = _groups(work["host"], np.where(is_op, work["module"], -1), work["program_id"])
         ran = {at: _program(work, row, texts) for at, row in enumerate(firsts.tolist()) if is_op[row]}
         for row in _groups(hosted, names)[1].tolist():
             if is_op[row]:

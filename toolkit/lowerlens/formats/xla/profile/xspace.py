@@ -6,6 +6,7 @@ once into columns, with those of their stats that tell what ran where.
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ import pandas as pd
 from google.protobuf.message import DecodeError
 from numpy.typing import DTypeLike, NDArray
 
-from lowerlens.base.arrays import narrowest
+from lowerlens.base.arrays import GrowingArray, narrowest
 from lowerlens.base.errors import FormatError, about_file, parser_failures
 from lowerlens.base.findings import CUT_OFF, Finding, finding
 from lowerlens.base.units import counted, format_ns
@@ -206,9 +207,7 @@ class PlaneReader:
             values[strings] = np.array([self._strings.code(text(each)) for each in distinct])[codes]
         which[values == ABSENT] = -1
         listed = {STATS[at]: np.flatnonzero(which == at) for at in self._declared}
-        return {
-            name: _Stat(owner.take(own).astype(np.int32), narrowest(values.take(own))) for name, own in listed.items()
-        }
+        return {name: _Stat(owner.take(own), values.take(own)) for name, own in listed.items()}
 
 
 _PLANES, _ERRORS, _WARNINGS, _HOST_NAME = 1, 2, 3, 4
@@ -280,16 +279,26 @@ def recorded_times(source: Source) -> tuple[int | None, int | None]:
     return started if isinstance(started, int) else None, stopped if isinstance(stopped, int) else None
 
 
-def _joined_stats(batches: list[_Batch]) -> dict[str, _Stat]:
-    firsts = narrowest(np.cumsum([0, *(len(each.name) for each in batches)]))
-    joined = {}
-    for name in STATS:
-        if parts := [
-            (first, each.stats.pop(name)) for first, each in zip(firsts, batches, strict=False) if name in each.stats
-        ]:
-            rows = np.concatenate([first + stat.rows for first, stat in parts])
-            joined[name] = _Stat(rows, np.concatenate([stat.values for _, stat in parts]))
-    return joined
+class _Columns:
+    """The batches that have been read so far, joined."""
+
+    def __init__(self) -> None:
+        self.name, self.offset_ns, self.duration_ns = map(GrowingArray, (np.int32, np.int64, np.int64))
+        self.is_sum, self.is_damaged = GrowingArray(bool), GrowingArray(bool)
+        self._stats = {name: (GrowingArray(np.int32), GrowingArray(np.int8)) for name in STATS}
+        self._count = 0
+
+    def add(self, batch: _Batch) -> None:
+        for name in ("name", "offset_ns", "duration_ns", "is_sum", "is_damaged"):
+            getattr(self, name).extend(getattr(batch, name))
+        for name, stat in batch.stats.items():
+            rows, values = self._stats[name]
+            rows.extend(narrowest(stat.rows + self._count))
+            values.extend(narrowest(stat.values))
+        self._count += len(batch.name)
+
+    def stats(self) -> dict[str, _Stat]:
+        return {name: _Stat(rows.finished(), values.finished()) for name, (rows, values) in self._stats.items()}
 
 
 class Space:
@@ -309,12 +318,13 @@ class Space:
         # By the code of a TPU op's name, what its compiler calls it.
         self.categories: dict[int, str] = {}
         self.line_sizes: list[int] = []
-        batches: list[_Batch] = []
+        columns = _Columns()
         for host, source in enumerate(sources):
             with about_file(source.name):
-                batches += self._read(host, _plain(source))
+                for batch in self._read(host, _plain(source)):
+                    columns.add(batch)
         self.texts = self.strings.texts
-        self._join(batches)
+        self._finish(columns)
 
     def _read(self, host: int, source: Source) -> Iterator[_Batch]:
         place, planes, readable = self.hosts[host] if self.hosts[1:] else None, 0, 0
@@ -366,12 +376,9 @@ class Space:
         known = [each for each in starts if isinstance(each, int) and 0 <= each < _LATEST_NS]
         return [each - min(known) for each in known] if len(known) == len(starts) else [0] * len(starts)
 
-    def _join(self, batches: list[_Batch]) -> None:
-        def column(name: str, dtype: type) -> NDArray[Any]:
-            return np.concatenate([np.zeros(0, dtype), *(getattr(each, name) for each in batches)])
-
-        self.name, self.duration_ns = column("name", np.int32), column("duration_ns", np.int64)
-        self.start_ns, is_damaged = column("offset_ns", np.int64), column("is_damaged", bool)
+    def _finish(self, columns: _Columns) -> None:
+        self.name, self.duration_ns = columns.name.finished(), columns.duration_ns.finished()
+        self.start_ns, is_damaged = columns.offset_ns.finished(), columns.is_damaged.finished()
         # With these, a row is found in the file again.
         self._line_starts = np.cumsum([0, *self.line_sizes])
         origins = self._origins()
@@ -380,22 +387,21 @@ class Space:
                 self.start_ns[start:end] += line.timestamp_ns + origins[line.host]
             else:
                 is_damaged[start:end] = True
-        is_sum = column("is_sum", bool) & ~is_damaged
-        self._stats = _joined_stats(batches)
+        is_sum = columns.is_sum.finished() & ~is_damaged
+        self._stats = columns.stats()
         if is_damaged.any():
-            message = f"{counted(int(is_damaged.sum()), 'damaged event')} cannot be read, and no frame has them."
+            message = f"The frames leave out {counted(int(is_damaged.sum()), 'damaged event')} that cannot be read."
             self.findings.append(finding("damaged_event", message))
         if is_sum.any():
             total = format_ns(self.duration_ns[is_sum].sum(dtype=float))
             message = (
-                f"No frame has {counted(int(is_sum.sum()), 'aggregated event')} ({total}): each is a sum over many "
-                "executions, with no start. Record again without gpu_aggregated_tracing."
+                f"The frames leave out {counted(int(is_sum.sum()), 'aggregated event')} ({total}). Such an event is "
+                "a sum over many executions and has no start time. Record again without gpu_aggregated_tracing."
             )
             self.findings.append(finding("aggregated_events", message))
         self._left_out = np.flatnonzero(is_left_out := is_damaged | is_sum)
         if len(self._left_out):
             self._keep(~is_left_out)
-        self.line = self.of_lines(np.arange(len(self.lines), dtype=np.int32))
         if nameless := int((self.name < 0).sum()):
             message = f"The names of {counted(nameless, 'event')} are missing from their planes."
             self.findings.append(finding("damaged_event", message))
@@ -416,28 +422,34 @@ class Space:
     def __len__(self) -> int:
         return len(self.name)
 
+    @cached_property
+    def line(self) -> Ints:
+        return self.of_lines(np.arange(len(self.lines)))
+
     def of_lines(self, values: NDArray[Any]) -> NDArray[Any]:
         """For each event, the value of its line."""
         return np.repeat(values, self.line_sizes)
 
+    def of_lines_at(self, rows: Ints, values: list[int]) -> Ints:
+        """The same, for some of the events."""
+        return self.of_lines(narrowest(np.array(values, np.int64))).take(rows).astype(np.int64)
+
     def has(self, name: str) -> NDArray[np.bool_]:
         """Whether each event has the stat."""
         found = np.zeros(len(self), bool)
-        if stat := self._stats.get(name):
-            found[stat.rows] = True
+        found[self._stats[name].rows] = True
         return found
 
     def column(self, name: str, default: int, dtype: DTypeLike) -> NDArray[Any]:
         """The stat of each event, or `default` where it has none."""
         # Untouched zeros cost no memory.
         found = np.full(len(self), default, dtype) if default else np.zeros(len(self), dtype)
-        if stat := self._stats.get(name):
-            found[stat.rows] = stat.values
+        found[self._stats[name].rows] = self._stats[name].values
         return found
 
     def stat(self, name: str, rows: Ints) -> Ints:
         """`ABSENT` for those of the events that lack it."""
-        if not len(rows) or name not in self._stats:
+        if not len(rows):
             return np.full(len(rows), ABSENT)
         found = self.column(name, 0, self._stats[name].values.dtype).take(rows).astype(np.int64)
         found[~self.has(name).take(rows)] = ABSENT
@@ -447,7 +459,7 @@ class Space:
         return np.flatnonzero(self.has(name))
 
     def host_of(self, rows: Ints) -> Ints:
-        return np.array([each.host for each in self.lines], np.int64).take(self.line.take(rows))
+        return self.of_lines_at(rows, [each.host for each in self.lines])
 
     def all_stats(self, row: int) -> dict[str, Any]:
         """Read again from the file. Those of the event's metadata, where a TPU has its figures, come first."""
