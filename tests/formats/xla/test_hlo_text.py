@@ -6,6 +6,7 @@ import textwrap
 
 import pytest
 from google.protobuf import text_format
+from pandas.testing import assert_frame_equal
 
 import lowerlens as ll
 from common import assert_same_frames, rows
@@ -189,3 +190,10 @@ def test_two_runs_with_time_stamps_are_not_mixed(tmp_path):
     first, last = "before_optimizations", "cpu_after_optimizations"
     files = (f"{stamp}.module_0000.jit_f.{stage}.txt" for stamp, stage in ((10, first), (11, last), (20, first)))
     assert dump_of(tmp_path, *files) == [("jit_f", (first,)), ("jit_f", (first, last))]
+
+
+@pytest.mark.parametrize("batch", [1, 2, 4])
+def test_instructions_are_the_same_in_batches_of_any_size(batch, monkeypatch):
+    whole = ll.load(TEXT).instructions
+    monkeypatch.setattr("lowerlens.formats.xla.hlo.tables._BATCH", batch)
+    assert_frame_equal(ll.load(TEXT).instructions, whole)

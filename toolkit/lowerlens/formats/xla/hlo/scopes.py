@@ -28,6 +28,8 @@ _KEY = re.compile(r"\['([^']*)'\]|\[([^\]]*)\]|\.?([^.\[]+)")
 
 def _split(name: str, separator: str) -> list[str]:
     """Outside any brackets."""
+    if separator not in name:
+        return [name]
     parts, depth, start = [], 0, 0
     for mark in re.finditer(rf"[][(){separator}]", name):
         if mark[0] != separator:

@@ -25,13 +25,17 @@ def kind_findings(contents: ExecutableContents) -> Iterator[Finding]:
             strangers[node.kind].append(position)
     for kind, positions in strangers.items():
         what = "no known kind" if kind == UNSET else f"kind {kind.rpartition('_')[2]}, which is newer than jax 0.12.2"
-        message = f"{counted(len(positions), 'thunk')} of {what}. Their slices and nested thunks are not in the frames."
+        message = (
+            f"The executable has {counted(len(positions), 'thunk')} of {what}. The frames leave out the slices and "
+            "nested thunks of such a thunk."
+        )
         yield finding("unknown_kind", message, f"thunk {listed(positions)}", about=_places(contents, *positions))
 
 
 def race_findings(schedule: Schedule) -> Iterator[Finding]:
-    steps = rows_of(schedule.steps, Step)
-    for start, step in races(schedule.steps, schedule.edges):
+    found = list(races(schedule.steps, schedule.edges))
+    steps = rows_of(schedule.steps, Step) if found else []
+    for start, step in found:
         message = (
             f"Thunk {step} ({steps[step].name}) and the asynchronous work that thunk {start} starts on "
             f"{steps[start].lane} touch the same bytes, and nothing orders them."

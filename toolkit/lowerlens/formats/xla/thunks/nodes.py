@@ -160,7 +160,7 @@ class _Walker:
             if not (is_repeated or has(name)):
                 continue
             value = getattr(message, name)
-            if type(role) is Slot:
+            if isinstance(role, Slot):
                 rule = _RULES.get(role.access)
                 if is_repeated:
                     items = value[:]
