@@ -15,7 +15,7 @@ inputs:
   inputs:
     description: A .npy, .npz or .bpte file. By default the inputs are made from the shapes.
   method:
-    description: The method to run. By default all are.
+    description: The method to run. By default, all are run.
   tokens:
     description: The length of a language model's prompt.
   processes:
@@ -23,7 +23,7 @@ inputs:
   settle:
     description: For how many seconds to add processes while the verdict is in doubt. By default 300, or 0 with processes.
   runs:
-    description: How often a process runs each method.
+    description: How many times a process runs each method.
   threads:
     description: The size of the runtime's thread pool.
   timeout:
@@ -37,7 +37,7 @@ inputs:
   footprint-budget:
     description: How much its estimated RAM may grow.
   min-sqnr:
-    description: The least ratio of signal to noise, in dB, for any output against the baseline's. A new NaN always fails.
+    description: The lowest ratio of signal to noise, in dB, for any output against the baseline's. A new NaN always fails.
   max-size:
     description: A ceiling on the candidate's size, such as 50MB.
   max-ram:
@@ -55,15 +55,15 @@ inputs:
   allow-inconclusive:
     description: With `true`, an inconclusive review passes. By default it fails the job with status 2.
   limit-decompressed-bytes:
-    description: The bytes that unpacking may add to a file.
+    description: The most bytes that decompressing may add to a file.
   limit-rows:
-    description: The rows that a file may claim beyond its size.
+    description: The most rows that a file may claim, if that is more than its size in bytes.
   limit-depth:
     description: How deeply a file's parts may nest.
   limit-line-length:
-    description: The characters in one line of a file.
+    description: The most characters in one line of a file.
   limit-compression-layers:
-    description: How many times over a file may be compressed.
+    description: How many layers of compression a file may have.
   artifact:
     description: The name under which the page is kept. Each use in one workflow run needs its own.
     default: lowerlens-review

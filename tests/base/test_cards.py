@@ -43,7 +43,7 @@ def test_the_card_of_ram_has_each_part_once_and_the_total():
 def test_one_kind_of_finding_hides_no_other():
     many = [finding("live_overlap", f"overlap {at}") for at in range(20)]
     notes = finding_notes([*many, finding("not_utf8", "names")])
-    assert [text for _, text in notes[-2:]] == ["names", "The frame findings has 15 more."]
+    assert [text for _, text in notes[-2:]] == ["names", "The frame `findings` has 15 more."]
 
 
 def test_readable_gives_units_and_whole_text_and_changes_nothing():

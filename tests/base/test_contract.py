@@ -83,7 +83,7 @@ def test_a_wrong_argument_is_named_and_never_blamed_on_a_file(wrong, tmp_path):
 
 
 def test_a_bug_of_ours_is_not_reported_as_damage(monkeypatch):
-    monkeypatch.setattr("lowerlens.formats.executorch.etdump.trace.read_dump", lambda source: [][0])
+    monkeypatch.setattr("lowerlens.formats.executorch.etdump.damage.read_dump", lambda source: [][0])
     with pytest.raises(IndexError):
         ll.review(ll.sample("baseline"), ll.sample("candidate"))
 
@@ -97,7 +97,7 @@ def test_a_bug_of_ours_is_not_reported_as_damage(monkeypatch):
     ],
 )
 def test_a_model_that_a_file_does_not_give_says_what_is_missing(name, model, advice):
-    with pytest.raises(ll.LowerlensError, match=f"{name}: has no .*{advice}"):
+    with pytest.raises(ll.LowerlensError, match=f"{name} has no .*{advice}"):
         getattr(sample(name), model)()
 
 

@@ -217,7 +217,10 @@ def test_a_review_of_5000_ops_has_its_notes_its_ribbons_distinct_labels_and_name
     names = view.locator(".ll-rows .ll-row > :first-child")
     type_into(view.get_by_label("Search"), "relu")
     expect(names).to_have_text(["relu at 2, was at 4", "relu at 2, removed"])
-    for op, ratio, basis in (("conv", "2.00", "Of its own times"), ("mm", "1.50", "Against the other ops of its kind")):
+    for op, ratio, basis in (
+        ("conv", "2.00", "From its own times"),
+        ("mm", "1.50", "Relative to the other ops of its kind"),
+    ):
         type_into(view.get_by_label("Search"), f"{op} slower")
         names.click()
         expect(view.locator(".ll-details dd", has_text=basis)).to_contain_text(ratio)

@@ -42,7 +42,7 @@ def test_notes_phases_modules_and_the_basis_of_a_ratio_are_shown(page, tmp_path)
     for phase in review.phases.itertuples():
         expect(page.locator(".ll-phases tr", has_text=phase.phase)).to_contain_text(format_ns(phase.baseline_ns))
     page.locator(".ll-rows .ll-row").first.click()
-    expect(page.locator(".ll-details")).to_contain_text("Against the other ops of its kind")
+    expect(page.locator(".ll-details")).to_contain_text("Relative to the other ops of its kind")
     page.get_by_role("button", name="Modules").click()
     expect(page.locator(".ll-caption")).to_contain_text(f"{len(review.modules):,} modules")
     module = review.modules.query("module.str.endswith('.mlp') or module.str.endswith('.feed_forward')").iloc[0]

@@ -84,7 +84,9 @@ def test_a_broken_ceiling_counts_before_a_floor_that_cannot_be_held(tmp_path):
     limits = {"max-size": "1kB", "min-sqnr": "30", "max-ram": "1GB", "loader": "mmap", "max-time": "1s\nforward=2s\n"}
     status, summary, kept = run_action(tmp_path, **SIDES, command=REPLAY, processes="1", **limits)
     assert (status, len(kept)) == (1, 6)
-    assert re.search("(?s)the floor cannot be held.*Failed: the size is .* over 1kB.*peak, mapped.*at most 2s", summary)
+    assert re.search(
+        "(?s)the floor cannot be checked.*Failed: the size is .* over 1 kB.*peak when mapped.*at most 2 s", summary
+    )
 
 
 def test_a_limit_reaches_the_commands(tmp_path):

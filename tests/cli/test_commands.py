@@ -48,7 +48,7 @@ def test_table_gives_the_layers_of_the_part_that_is_asked_for():
     for method in ll.load(path).methods["method"]:
         printed = cli("table", path, "layers.operations", "--part", method, "--format", "csv").stdout
         assert set(pd.read_csv(io.StringIO(printed))["method"]) == {method}
-    assert "--part is for" in cli("table", path, "segments", "--part", "forward").stderr
+    assert "--part applies only to" in cli("table", path, "segments", "--part", "forward").stderr
 
 
 def test_table_reaches_a_models_frame_and_names_the_choices():

@@ -128,7 +128,7 @@ def test_eager_outputs_are_the_same_as_a_mapping_an_npz_and_safetensors(tmp_path
     assert ratio == pytest.approx(38.1436, abs=0.001)
     assert not ll.accuracy({"logits": arrays["output"]}, trace).passed
     np.savez(pickled := tmp_path / "objects.npz", output=np.array([{}]))
-    with pytest.raises(ll.LowerlensError, match="no array of numbers"):
+    with pytest.raises(ll.LowerlensError, match="not an array of numbers"):
         ll.accuracy(pickled, trace)
 
 

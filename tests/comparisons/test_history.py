@@ -321,7 +321,7 @@ def test_a_later_collection_adds_to_the_stored_order(tmp_path):
 
 def test_builds_follow_their_times_whenever_they_are_collected(tmp_path):
     oak, elm, ash = folders(tmp_path / "traces", "oak", "elm", "ash")
-    with pytest.raises(ll.LowerlensError, match="One time cannot"):
+    with pytest.raises(ll.LowerlensError, match="One time was given for several"):
         collect([oak, elm], out := tmp_path / "history", time="2026-05-01")
     collect([ash, oak], out, time={"ash": "2026-05-01T12:00", "oak": "2026-04-30"})
     assert order_of(collect(elm, out, time="2026-05-01T13:00+02:00")) == ["oak", "elm", "ash"]
@@ -401,7 +401,7 @@ def test_a_damaged_file_is_named_and_is_collected_anew(damage, tmp_path):
     paths, out = folders(tmp_path, "1", "2"), tmp_path / "history"
     before, damaged = collect(paths, out).ops, max(out.rglob("*.parquet"))
     damaged.write_bytes(damage(damaged.read_bytes()))
-    with pytest.raises(ll.LowerlensError, match=f"build=2.*{damaged.name}: is damaged"):
+    with pytest.raises(ll.LowerlensError, match=f"build=2.*{damaged.name} is damaged"):
         len(ll.History(out).ops)
     history = collect(paths, out)
     pd.testing.assert_frame_equal(history.ops, before)
@@ -439,7 +439,7 @@ def test_a_long_text_among_traces_is_judged_by_its_start(pack, tmp_path, monkeyp
     read, whole = [], Source.whole
     monkeypatch.setattr(Source, "whole", lambda source: read.append(Path(source.name).name) or whole(source))
     review = ll.review(folder, ll.sample("candidate"))
-    assert "passed over: events.json, logcat.txt." in " ".join(review.findings["message"])
+    assert "skipped: events.json, logcat.txt." in " ".join(review.findings["message"])
     assert {"console.txt", "events.json", "logcat.txt"} & set(read) == {"console.txt"}
 
 

@@ -187,7 +187,7 @@ def test_a_program_in_c_source_is_loaded(write):
     [
         (lambda text: text[:2000], "cut off"),
         (lambda text: text * 2, "2 files"),
-        (lambda text: text.replace("\n}", ", 999}"), "no byte"),
+        (lambda text: text.replace("\n}", ", 999}"), "not a byte"),
     ],
 )
 def test_c_source_that_cannot_be_read_is_refused_with_the_cause(damage, cause):

@@ -124,9 +124,9 @@ NAMED_MISTAKES = [
     ("work", "(2**27, 2**16 + 2**18)", "leave out the weights"),
     ("work", "(2**27, 2**25 + 2**16 + 2**18)", "again for each token"),
     ("work", "(2**27, 2**24 + 2**16 + 2**18)", "eight times over"),
-    ("work", "(2**27, 2**22 + 2**16 + 2**18)", "give a weight a byte"),
+    ("work", "(2**27, 2**22 + 2**16 + 2**18)", "count a byte for each weight"),
     ("work", "(2**27, 2**21 + 2**14 + 2**16)", "a float32 has four"),
-    ("work", "(2**27, 2**21 + 2**12 + 2**14)", "activations of one token"),
+    ("work", "(2**27, 2**21 + 2**12 + 2**14)", "activations of only one token"),
     ("flops_per_byte", "dict(zip(flops_per_byte, reversed(flops_per_byte.values())))", "prefill is that of decode"),
     ("flops_per_byte", "1 / pd.Series(flops_per_byte)", "upside down"),
     ("flops_per_byte", "{**flops_per_byte, 'decode': linear.flops.sum() / linear.weight_bytes.sum()}", "only the"),
@@ -135,11 +135,11 @@ NAMED_MISTAKES = [
     ("tokens_per_s", "{'prefill': 5120, 'decode': 40}", "what memory allows, but arithmetic"),
     ("tokens_per_s", "{'prefill': 200, 'decode': 200}", "what arithmetic allows, but memory"),
     ("tokens_per_s", "{'prefill': 200, 'decode': 33.3}", "adds the two times"),
-    ("tokens_per_s", "{'prefill': 1.56, 'decode': 40}", "runs a second"),
+    ("tokens_per_s", "{'prefill': 1.56, 'decode': 40}", "runs per second"),
     ("tokens_per_s", "{'prefill': 0.64, 'decode': 0.025}", "seconds that a run takes"),
     ("tokens_per_s", "{'prefill': 400, 'decode': 40}", "multiply-add once"),
-    ("tokens_per_s", "{'prefill': 200, 'decode': 5}", "bits for bytes"),
-    ("tokens_per_s", "{'prefill': 200, 'decode': 20}", "gives a weight a byte"),
+    ("tokens_per_s", "{'prefill': 200, 'decode': 5}", "bits with bytes"),
+    ("tokens_per_s", "{'prefill': 200, 'decode': 20}", "counts a byte for each weight"),
 ]
 
 

@@ -55,7 +55,7 @@ def test_every_advice_on_operations_names_some_of_its_own_method():
             assert set(layers.operations_of(found)["method"]) == {method}, found.message
             seen[found.code] = layers, found
     assert set(seen) >= {"outside_delegate", "constant_work", "idle_copy", "cross_attention_recomputed"}
-    with pytest.raises(ll.LowerlensError, match=r"is of another part\. Ask layers\('"):
+    with pytest.raises(ll.LowerlensError, match=r"belongs to another part\. Use layers\('"):
         seen["idle_copy"][0].operations_of(seen["cross_attention_recomputed"][1])
 
 

@@ -99,7 +99,7 @@ def test_a_checkpoint_names_the_weights_of_the_open_program(tmp_path):
     entry = {"dtype": "F32", "shape": list(map(int, weight.dims)), "data_offsets": [0, len(values)]}
     header = json.dumps({"named.by.checkpoint.weight": entry}).encode()
     checkpoint, explorer = ("model.safetensors", len(header).to_bytes(8, "little") + header + values), ll.explore()
-    assert upload(explorer, checkpoint)["error"].startswith("model.safetensors: is a checkpoint")
+    assert upload(explorer, checkpoint)["error"].startswith("model.safetensors is a checkpoint")
     upload(explorer, "transformer_portable.pte")
     for added in (checkpoint, "transformer_portable.etdp"):
         upload(explorer, added)
@@ -113,7 +113,7 @@ def test_a_buffer_goes_to_one_trace_and_nothing_else_is_taken_for_one():
     upload(explorer, ("a.etdp", trace), ("b.etdp", trace))
     assert "any of a.etdp, b.etdp" in upload(explorer, ("c.bin", buffer))["error"]
     assert "zip archive" in upload(explorer, ("b.bin", b"PK\x03\x04" + bytes(len(buffer))))["error"]
-    assert upload(explorer, ("notes.txt", b"hello"))["error"].startswith("notes.txt: is text")
+    assert upload(explorer, ("notes.txt", b"hello"))["error"].startswith("notes.txt is text")
     upload(explorer, ("b.bin", buffer))
     assert ["no_debug_buffer" in set(each.findings["code"]) for each in explorer.artifacts] == [True, False]
     given = ll.explore(ll.sample("tagger.debug.bin"), ll.sample("tagger.etdp"))

@@ -16,7 +16,7 @@ def product(**more):
     ("ops", "reason"),
     [
         ([product(time_ns=None)], "needs the time of each operation"),
-        ([op("a", flops=None)], "a file of times has none"),
+        ([op("a", flops=None)], "this file holds only times"),
         ([op("a"), op("b", flops=None)], "none was found here. The FLOPs of 1 operation are not known"),
         ([op("a"), product(time_ns=None)], "out 1 operation with no time of its own."),
         ([product(is_bound=True), *[product(time_ns=0.0, is_bound=True)] * 2], "out 2 operations too short for the"),

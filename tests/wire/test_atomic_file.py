@@ -139,7 +139,7 @@ def test_a_save_survives_another_just_before_its_lock_or_its_rename(tmp_path, mo
 
 def test_files_that_were_moved_are_put_back_if_a_later_one_cannot_be(folder):
     (folder / "old").write_bytes(b"old")
-    with pytest.raises(ll.LowerlensError, match="taken: already exists"), all_or_none():
+    with pytest.raises(ll.LowerlensError, match="taken already exists"), all_or_none():
         for name in ("old", "new", "taken"):
             save_bytes(b"ours", folder / name, overwrite=name == "old")
         (folder / "taken").write_bytes(b"theirs")

@@ -35,7 +35,7 @@ def test_a_header_is_read_without_its_data_and_the_directory_only_once(monkeypat
 
 @pytest.mark.parametrize("save", [np.save, np.savez])
 def test_objects_are_never_unpickled(save):
-    with pytest.raises(FormatError, match=r"arrays: .*nothing is unpickled"):
+    with pytest.raises(FormatError, match=r"arrays .*nothing is unpickled"):
         read_arrays(saved(save, np.array([{}], object)))
 
 
@@ -44,5 +44,5 @@ def test_an_archive_of_other_things_is_refused():
         archive.writestr("data.pkl", b"")
     source = MemorySource(file.getvalue(), "inputs.pt")
     assert not is_npz(source)
-    with pytest.raises(FileError, match="other things than arrays"):
+    with pytest.raises(FileError, match="something other than arrays"):
         read_arrays(source)

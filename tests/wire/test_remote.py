@@ -4,6 +4,7 @@ import gzip
 import json
 import multiprocessing
 import pickle
+import re
 import socket
 import subprocess
 import sys
@@ -160,7 +161,7 @@ def test_a_file_that_changes_midway_is_an_error_and_never_a_mixture(server, head
     server.serve("noise", new)
     for _ in range(2):
         message = failure(source.read, 2_000_000, 10)
-        assert message == f"{address}: has changed on the server since it was loaded. Load it again."
+        assert message == f"{address} has changed on the server since it was loaded. Load it again."
 
 
 def test_a_whole_file_is_never_taken_for_a_range_of_it(server):
@@ -192,8 +193,11 @@ def _broken_off(handler):
         (lambda handler: handler.answer(403, handler.path.encode()), "refuses access (403 Forbidden)"),
         (lambda handler: handler.answer(503), "answers 503 Service Unavailable. Try again later."),
         (lambda handler: handler.answer(302, Location=handler.path), "redirects lead in a circle"),
-        (lambda handler: handler.answer(302, Location=f"file:///model.pte?{SIGNATURE}"), "no web address"),
-        (lambda handler: handler.answer(206, b"abc", Content_Range="bytes 7-9/10"), "other bytes than were asked"),
+        (lambda handler: handler.answer(302, Location=f"file:///model.pte?{SIGNATURE}"), "not a web address"),
+        (
+            lambda handler: handler.answer(206, b"abc", Content_Range="bytes 7-9/10"),
+            "different bytes from those requested",
+        ),
         (lambda handler: handler.answer(206, b"abc", Content_Range="bytes 0-2/*"), "does not say its size"),
         (lambda handler: handler.answer(200, b"\n<!DOCTYPE html><p>Sign in"), "is a web page"),
         (lambda handler: handler.answer(416), "is empty"),
@@ -204,7 +208,7 @@ def test_each_failure_names_the_file_and_no_secret(server, fault, said, tmp_path
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     server.fault = fault
     message = failure(ll.load, f"{server.url.replace('//', f'//me:{SECRET}@')}/model.pte?{SIGNATURE}")
-    assert message.startswith(f"{server.url}/model.pte: ") and said in message
+    assert re.match(f"{re.escape(server.url)}/model.pte:? ", message) and said in message
     assert said == "is a web page" or not list(tmp_path.iterdir())
 
 
@@ -348,7 +352,12 @@ def test_a_folder_of_the_hub_that_cannot_be_listed_is_a_finding(server):
     server.fault = lambda handler: (
         any("resolve" in each.path for each in server.requests) and "/api/" in handler.path and handler.answer(403)
     )
-    assert ll.load("hf://org/repo/cond.pte").findings["message"].str.startswith("No companions were looked for").any()
+    assert (
+        ll.load("hf://org/repo/cond.pte")
+        .findings["message"]
+        .str.startswith("lowerlens did not look for companion files")
+        .any()
+    )
 
 
 @pytest.mark.parametrize("is_gated", [False, True])

@@ -98,7 +98,7 @@ __all__ = [
     "thunks",
     "xla",
 ]
-# The module of each name that is no module itself.
+# For each public name that is not itself a module, the module that defines it.
 _HOMES = {
     "Artifact": "base.artifact",
     "explore": "base.bridge",
@@ -142,7 +142,7 @@ if not TYPE_CHECKING:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         home = "errors" if name.endswith("Error") else _HOMES.get(name)
-        # Importing pandas is most of what a short script costs, and collections are a good part of that.
+        # Importing pandas is most of what a short script costs, and garbage collections are a good part of that.
         with collector_paused():
             module = import_module(f"{__name__}.{home or name}")
         globals()[name] = getattr(module, name) if home else module

@@ -1,6 +1,7 @@
-"""The start of the `lowerlens` command, which `python -m lowerlens` is too.
+"""The entry point of the `lowerlens` command and of `python -m lowerlens`.
 
-Nothing that can fail is imported at the top, since Python's status for a failed import is that of a regression.
+Nothing that can fail is imported at the top, because Python exits with 1 on a failed import, and here 1 means a
+regression.
 """
 
 import os

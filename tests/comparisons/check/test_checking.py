@@ -53,7 +53,7 @@ def test_a_time_passes_only_if_its_interval_does(most, outcome):
 def test_one_process_or_its_copies_show_no_time(tmp_path):
     assert "One process" in ll.check(TRACES / "mobilenet.1.etdp", max_time="1s").headline
     copies = ll.check([shutil.copy(TRACES / "mobilenet.1.etdp", tmp_path / f"{at}.etdp") for at in "ab"], max_time="1s")
-    assert (copies.limits["outcome"].tolist(), "very same times" in copies.headline) == (["unknown"], True)
+    assert (copies.limits["outcome"].tolist(), "identical times" in copies.headline) == (["unknown"], True)
 
 
 def test_a_program_is_run_and_a_runner_without_outputs_holds_no_floor():
@@ -100,12 +100,12 @@ def test_a_cut_off_file_fits_nothing():
 def test_every_form_has_the_table():
     result = ll.check(TRACES / "mobilenet.pte", max_size="100kB")
     assert (
-        result.headline == f"Failed: the size is {(TRACES / 'mobilenet.pte').stat().st_size / 1e3:.0f} kB, over 100kB"
+        result.headline == f"Failed: the size is {(TRACES / 'mobilenet.pte').stat().st_size / 1e3:.0f} kB, over 100 kB"
     )
     document = json.loads(result.to_json())
     assert (document["format_version"], document["passed"], document["limits"][0]["bound"]) == (1, False, 1e5)
     assert "| size | failed |" in result.to_markdown()
-    assert "at most 100kB" in [text.get_text() for text in result.plot().axes[0].texts]
+    assert "at most 100 kB" in [text.get_text() for text in result.plot().axes[0].texts]
     (view := result.show()).selection = [0]
     assert view.selected["outcome"].tolist() == ["failed"]
 

@@ -77,7 +77,7 @@ def test_an_op_that_left_its_delegate_is_explained():
 def test_one_trace_a_side_is_ranked_and_inconclusive():
     review = ll.review(side(MODEL, [1]), side([*MODEL[:4], ("mm.out", 90_000)], [1]))
     assert (review.verdict, review.passed, changed(review)) == ("inconclusive", False, [("unclear", 4, 4)])
-    assert "three traces a side" in review.findings["message"][0]
+    assert "three traces on each side" in review.findings["message"][0]
 
 
 def test_unrelated_models_and_logged_intermediates_are_errors():

@@ -247,7 +247,7 @@ def test_a_rare_op_costs_each_run_its_share():
 def test_a_review_without_a_verdict_says_what_it_could_see_and_what_would_settle_it():
     quiet, noisy = ll.review(BASE, traces()), ll.review(BASE, traces((1.0, 1.15, 1.2)))
     assert (quiet.verdict, quiet.phases["more_processes"][0], noisy.verdict) == ("unchanged", 0, "inconclusive")
-    assert f"{noisy.phases['more_processes'][0]} more processes a side would settle it" in noisy.to_markdown()
+    assert f"{noisy.phases['more_processes'][0]} more processes on each side would settle it" in noisy.to_markdown()
     least = quiet.phases["least_ratio"][0]
     verdicts = [
         ll.review(BASE, traces([each * least * factor for each in (0.99, 1, 1.012)])).phases["total_verdict"][0]

@@ -259,7 +259,7 @@ def test_slices_that_undo_a_concat_are_named_with_its_time(ranges, axis):
     program = concatenated(ranges, axis=axis)
     [(severity, code, message, place)] = rows(advice(program), "severity", "code", "message", "place")
     assert (severity, code, place) == ("warning", "concat_undone", "@3")
-    assert all(part in message for part in ("in embed", "1 ms, 25% of", "Use the concat's inputs"))
+    assert all(part in message for part in ("in embed", "1 ms, 25% of", "To remove the concat, use its inputs"))
     assert program.layers().findings["message"].tolist() == [message]
     assert rows(program.layers().operations_of(advice(program)), "op", "time_ns") == [("concat_kernel", 1e6)]
 

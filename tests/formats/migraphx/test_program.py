@@ -293,7 +293,7 @@ def test_a_finding_names_the_releases_that_fit_and_give_another_result(case, dif
     assert [rocm for rocm, after in asked.items() if after.to_text() != guessed.after.to_text()] == differing
     said = "".join(guessed.after.findings.query("code == 'release_ambiguous'")["message"])
     assert [rocm for rocm in asked if re.search(rf"(?<![0-9.]){re.escape(rocm)}", said)] == differing
-    assert ("another result" in guessed.headline) == bool(differing)
+    assert ("a different result" in guessed.headline) == bool(differing)
     assert "release_ambiguous" not in set(asked["6.2"].findings["code"])
 
 
@@ -308,7 +308,7 @@ def test_releases_whose_offsets_would_wrap_give_another_result():
     shape = f"int8_type, {{{3 * 2**30 + 1}}}, {{1}}"
     lines = [f"@{at} = hip::allocate[shape={shape}] -> {shape}" for at in range(2)]
     after = ll.migraphx.memory_coloring(ll.load("\n".join([*lines, "@2 = @return(@0,@1)"]))).after
-    assert "another result (6.2, 6.3)" in after.findings.set_index("code")["message"]["release_ambiguous"]
+    assert "a different result (6.2, 6.3)" in after.findings.set_index("code")["message"]["release_ambiguous"]
 
 
 def test_a_file_that_no_release_fits_gets_the_newest_rules_and_a_finding():

@@ -69,7 +69,7 @@ def test_compiling_is_in_the_headline_the_activity_and_the_timeline():
     timeline = trace.timeline()
     assert timeline.headline == (
         "Compiling takes 800 ns of the 1 µs recorded. "
-        "A run of train takes 1 µs: 4% compute, 80% waiting for compiling, 16% idle"
+        "A run of train takes 1 µs: 4% compute, 80% waiting for compilation, 16% idle"
     )
     assert rows(timeline.spans.query("track == 'compiling'"), "name", "run", "duration_ns") == [("compiling f", 0, 800)]
     assert "recompiles" not in set(trace.findings["code"])

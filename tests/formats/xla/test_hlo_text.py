@@ -157,8 +157,8 @@ def test_a_text_proto_keeps_its_buffer_assignment():
         ('planes {\n id: 1 name: "/host:CPU" }', "XSpace"),
         ("buffer_allocations { index: 0 size: 64 }", "buffer assignment"),
         ('node { name: "x" op: "Placeholder" }', "TensorFlow graph"),
-        ('name: "net"\nlayer { type: "ReLU" }', "text proto of neither"),
-        ("hlo_module_config { replica_count: 1 }", "text proto of neither"),
+        ('name: "net"\nlayer { type: "ReLU" }', "text proto that is neither"),
+        ("hlo_module_config { replica_count: 1 }", "text proto that is neither"),
     ],
 )
 def test_another_text_proto_is_refused_by_name(text, reason):

@@ -1,24 +1,25 @@
 """Addresses such as `https://…` and `hf://…`, and the form in which one may be shown.
 
-A login or a query can be a key to the file, so only the request itself ever holds them.
+A login or a query can be a secret that grants access to the file, so it appears only in the request itself.
 """
 
 import re
 from typing import TypeGuard
 
-# One letter is a drive of Windows.
+# A scheme of one letter would be a Windows drive.
 _SCHEME = r"[A-Za-z][A-Za-z0-9+.-]{1,30}"
-# A Path makes one separator of the two.
+# A Path collapses the two slashes into one.
 _FETCHED_AS_PATH = r"(?i:https?|hf):[/\\]"
 _ADDRESS = re.compile(rf" *{_SCHEME}://.*\s*")
 _START = re.compile(rf"{_SCHEME}://|{_FETCHED_AS_PATH}")
 _IN_TEXT = re.compile(rf"""(?<![\w+.-])(?:{_START.pattern})[^\s"<>]*(?<![.,:;')\]])""")
-# A password that was pasted unescaped can hold a slash. It shows by standing where only a port's digits may.
+# A password that was pasted unescaped can hold a slash. It is recognized because it stands where only a port's digits
+# may.
 _LOGIN = re.compile(r"^(?:[^/\\?#@\[:]*:(?!\d*(?:[/\\?#]|$)).*?@)?(?:[^/\\?#]*@)?")
 
 
 def is_address(given: object) -> TypeGuard[str]:
-    """Only a string can be one. Whatever is put together from names in a file or a folder is a Path."""
+    """Only a string can be an address. Anything that is put together from names in a file or a folder is a Path."""
     return isinstance(given, str) and _ADDRESS.fullmatch(given) is not None
 
 
@@ -27,7 +28,7 @@ def is_on_hub(given: object) -> bool:
 
 
 def was_address(path: str) -> bool:
-    """Whether it is one, or a Path was made of one."""
+    """Whether it is an address, or a Path that was made from one."""
     return _START.match(path.strip()) is not None
 
 

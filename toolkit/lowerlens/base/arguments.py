@@ -81,8 +81,10 @@ def is_local_path(given: object) -> TypeGuard[PathLike]:
 def as_path(value: PathLike, name: str = "path") -> Path:
     check_type(value, name, str | os.PathLike, "a path")
     if "\0" in str(value):
-        raise UsageError(f"{name} must be a path, and a path holds no null character.")
+        raise UsageError(f"{name} must be a path, and a path cannot hold a null character.")
     if was_address(text := os.fsdecode(value)):
-        advice = "" if isinstance(value, str) else " Where an address is taken, give it as a string, and not as a Path."
+        advice = (
+            "" if isinstance(value, str) else " Where an address is allowed, give it as a string rather than a Path."
+        )
         raise UsageError(f"{name} must be a path on this machine, and {shown_name(text)} is an address.{advice}")
     return Path(os.path.expanduser(value))  # noqa: PTH111 (Path.expanduser raises on an unknown user)

@@ -41,7 +41,8 @@ _NOUNS = {"layout": "byte layout", "timeline": "times", "memory": "memory plan",
 class Capabilities:
     """What one file gives beyond its frames. Views, comparisons and commands learn it from here alone."""
 
-    # In the order of the tabs. Those in `BY_PART` take the part, or None for the usual one; the others take nothing.
+    # The views, in the order of the tabs. Those in `BY_PART` take the part, or None for the usual one. The others take
+    # nothing.
     models: Mapping[View, Callable[..., Model]] = field(default_factory=dict)
     # The methods or modules to choose between, the usual one first.
     parts: Sequence[str] = ()
@@ -55,9 +56,9 @@ class Capabilities:
     footprint: Callable[[str | None], pd.DataFrame] | None = None
     # Its total and peak. It takes the keywords of `Program.ram`, and without them gives the largest figures.
     ram: Callable[..., Ram] | None = None
-    # For a file whose layers are not of those parts but of the phases of its runs, these, the usual one first.
+    # The phases of its runs, the usual one first, if its layers are by phase rather than by part.
     phases: Sequence[str] = ()
-    # Where a method's schedule has other times in each of its phases, the parts with those in the method's place.
+    # `parts`, with a method replaced by its phases where the method's schedule has different times in each phase.
     timed_parts: Sequence[str] = ()
     # The bytes that it needs from other files, which count as its size; None if they are not known.
     outside_bytes: Callable[[], int | None] = int
@@ -69,7 +70,7 @@ class Capabilities:
     program: Artifact | None = None
     # What its memory was planned for, as `CPU` or `GPU`, if the file says.
     device: str | None = None
-    # What a diff compares where the operations are alike: all else that is compiled into it.
+    # Everything else that is compiled into it. A diff compares this if the operations are alike.
     settings: Callable[[], Iterable[Setting]] = tuple
     # Whether a part holds its planned memory only while it runs, so that the largest is what the file needs.
     parts_take_turns: bool = False
@@ -85,7 +86,7 @@ class Capabilities:
 def with_layers(
     models: Mapping[View, Callable[..., Model]], layers: Callable[[str | None], Layers], knows_modules: bool
 ) -> dict[View, Callable[..., Model]]:
-    """Layers are the first tab where modules are known, and else the last."""
+    """Layers are the first tab if modules are known, and otherwise the last."""
     return {"layers": layers, **models} if knows_modules else {**models, "layers": layers}
 
 
@@ -113,7 +114,7 @@ class Artifact(HasFrames, HasCard):
         return findings_frame(self._all_findings)
 
     def summary(self) -> dict[str, str]:
-        """Give a few facts for people to read. It reads no weights.
+        """Summarize the file in a few facts. This reads no weights.
 
         Returns:
             Each fact as text, under its label.
@@ -124,14 +125,14 @@ class Artifact(HasFrames, HasCard):
         raise NotImplementedError
 
     def layers(self, part: str | None = None) -> Layers:
-        """Put bytes, FLOPs and time into the modules of the model.
+        """Attribute bytes, FLOPs and time to the modules of the model.
 
         Args:
-            part: The name of a method or module, and for an ETDump of a phase. By default that of `schedule()`, and
-                for a trace the one with the most runs.
+            part: The name of a method or module. For an ETDump it can also be a phase. The default is the same as for
+                `schedule()`, except that a trace takes the part with the most runs.
 
         Returns:
-            The operations and weights, each with its module as far as the files tell it.
+            The operations and weights, each with its module where the files give one.
 
         Raises:
             UsageError: The file has neither a schedule nor times, or no such part.
@@ -194,7 +195,7 @@ class Artifact(HasFrames, HasCard):
         return cast("Schedule", self._model("schedule", part))
 
     def show(self) -> Tabs:
-        """Show every view that applies, in tabs that share their selection. One that cannot be built says why.
+        """Show every view that applies, in tabs that share their selection. A view that cannot be built says why.
 
         Returns:
             An ipywidget. `views` has each tab's view by name; `selection` and `selected` are those of the open tab.
@@ -205,7 +206,7 @@ class Artifact(HasFrames, HasCard):
         return Capabilities()
 
     def _late_findings(self) -> Iterable[Finding]:
-        """Those about a companion that is not read until it is needed."""
+        """The findings about a companion that is not read until it is needed."""
         return ()
 
     def _inspect(self) -> Iterable[Finding]:
@@ -238,7 +239,7 @@ class Artifact(HasFrames, HasCard):
             return replace(card, notes=[("error", str(error)), *known])
 
 
-# What other layers need of an artifact. These are functions so that they are no part of its public face.
+# What other layers need from an artifact. These are functions so that they stay out of its public API.
 
 
 def capabilities_of(artifact: Artifact) -> Capabilities:
@@ -262,16 +263,16 @@ def load_findings(artifact: Artifact) -> list[Finding]:
 
 
 def joining_findings(artifact: Artifact) -> list[Finding]:
-    """What it was joined with unasked, and what it was not."""
+    """The findings about which companions were joined without being asked for, and which were not."""
     known = [*artifact._load_findings, *artifact._late_findings()]  # noqa: SLF001
     return [each for each in known if each.code in JOINING_CODES]
 
 
 def refuse_cut_off(artifact: Artifact) -> None:
-    """What is left of such a file still loads, but a script or a budget must not take it for whole."""
+    """A file that is cut off still loads, but a script or a budget must not treat it as whole."""
     for finding in load_findings(artifact):
         if finding.code == CUT_OFF:
-            raise FormatError(f"{artifact.name}: is cut off. {finding.message}")
+            raise FormatError(f"{artifact.name} is cut off. {finding.message}")
 
 
 def origin_of(artifact: Artifact) -> str | None:

@@ -1,4 +1,7 @@
-"""The one place that reaches up to widgets, plots and comparisons, when asked, so that importing stays light."""
+"""The one place that imports widgets and comparisons from below.
+
+It does so on demand, so that importing stays light.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
@@ -79,14 +82,14 @@ def explore(*sources: Any, args: Any = None) -> FileExplorer:
     """Open an explorer with every view of some files.
 
     Args:
-        *sources: Artifacts, or whatever `load` takes. Each is joined with the others that fit it, and else with
-            those beside it. With none, the explorer offers the samples, a path, the server's folders, an upload and a
-            box to paste into.
+        *sources: Artifacts, or whatever `load` takes. Each is joined with the others that fit it, or else with the
+            files beside it. With no sources, the explorer offers the samples, a path, the server's folders, an upload
+            and a box to paste into.
         args: The arguments of the jitted functions among them, as `load` takes them.
 
     Returns:
         An ipywidget, whose `artifacts` lists what is open. `views`, `selection` and `selected` are as for the `show()`
-        of the file in sight.
+        of the file that is being shown.
 
     Raises:
         ArgumentTypeError: A source is of a type that `load` does not take. Any other failure is shown in the widget.

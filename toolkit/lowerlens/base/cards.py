@@ -66,7 +66,7 @@ class HasCard:
 
 
 def readable(frame: "pd.DataFrame | pd.Series[Any]", rows: int | None = 60) -> Card:
-    """Show a frame with its text whole, and with times, sizes and FLOPs in human units. The frame stays as it is.
+    """Show a frame with its text in full, and with times, sizes and FLOPs in readable units. It is not changed.
 
     Args:
         frame: Any frame or series. The end of a column's name, such as `_ns` or `_bytes`, gives its unit.
@@ -76,7 +76,7 @@ def readable(frame: "pd.DataFrame | pd.Series[Any]", rows: int | None = 60) -> C
         A table to end a cell with, or to print.
 
     Raises:
-        UsageError: `frame` is no frame or series, or `rows` is negative.
+        UsageError: `frame` is not a frame or series, or `rows` is negative.
     """
     check_type(frame, "frame", pd.DataFrame | pd.Series, "a frame or a series")
     if rows is not None and as_integer(rows, "rows") < 0:
@@ -108,7 +108,7 @@ def _cell(value: Any, name: tuple[Any, ...]) -> str:
     if isinstance(value, bool) or not isinstance(value, int | float):
         return str(value)
     column = str(name[0])
-    # An offset is an address, which is of use only to the byte.
+    # An offset is an address, so it is useful only if it is exact.
     has_unit = not column.startswith("offset") and name[-1] not in ("count", "size", "nunique", "var")
     if has_unit and (text := _FORMATS.get(unit_of(column) or "")):
         return text(value)
@@ -124,7 +124,7 @@ def finding_notes(findings: Sequence[Finding]) -> list[tuple[str, str]]:
     shown = sorted(sorted(range(len(findings)), key=repeats.__getitem__)[:_MOST_FINDINGS])
     notes = [(str(findings[at].severity), with_place(findings[at])) for at in shown]
     if more := len(findings) - len(shown):
-        notes.append(("", f"The frame findings has {more:,} more."))
+        notes.append(("", f"The frame `findings` has {more:,} more."))
     return notes
 
 

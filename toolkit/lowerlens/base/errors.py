@@ -1,10 +1,20 @@
 """Everything that lowerlens raises on purpose. Any other exception is a bug of ours, and is left as it is."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 # The command's status for a bug: EX_SOFTWARE. Python's own is 1, which here means a regression.
 CRASHED = 70
+# A reader sees only bytes, so most of its messages start with a verb, and get the file's name as their subject later.
+_STARTS_WITH_VERB = re.compile(
+    r"(cannot|describes|does|gives|has|holds|is|keeps|looks|needs|ran|takes|uses|was|would|ends) "
+)
+
+
+def about(file: object, message: str) -> str:
+    """Put a file's name before a message: as its subject if it has none, and otherwise with a colon."""
+    return f"{file} {message}" if _STARTS_WITH_VERB.match(message) else f"{file}: {message}"
 
 
 class LowerlensError(Exception):
@@ -14,11 +24,11 @@ class LowerlensError(Exception):
 
     def __str__(self) -> str:
         message = super().__str__()
-        return f"{self.file}: {message}" if self.file else message
+        return about(self.file, message) if self.file else message
 
 
 class FileError(LowerlensError):
-    """A file is missing, unreadable, in the way of a save, or changed since it was loaded."""
+    """A file is missing or unreadable, is in the way of a save, or has changed since it was loaded."""
 
 
 class FormatError(LowerlensError):
@@ -26,7 +36,7 @@ class FormatError(LowerlensError):
 
 
 class ForeignError(FormatError):
-    """The content is of no format that lowerlens reads."""
+    """The content is not in a format that lowerlens reads."""
 
 
 class LimitError(LowerlensError):
@@ -50,7 +60,7 @@ class RewriteError(LowerlensError):
 
 
 class RunnerError(LowerlensError):
-    """A process that was to record a trace is missing, failed, hung, or wrote no trace of its program."""
+    """A process that should record a trace is missing, failed, hung, or wrote no trace of its program."""
 
 
 @contextmanager

@@ -22,13 +22,14 @@ if TYPE_CHECKING:
 class Joining:
     """How a companion is found where none is given. `formats/companions.py` has the rule."""
 
-    # How the names of those end that are looked for beside a file, the usual way first.
+    # The suffixes to look for beside a file, the usual one first.
     suffixes: tuple[str, ...] = ()
-    # The same for the files that it belongs to. One that is named after such a file is no other's.
+    # The suffixes of the files that it can belong to. If it is named after one such file, it belongs to no other.
     owners: tuple[str, ...] = ()
     # Whether the file, as it has been read so far, lacks it. By default it always does.
     is_needed: Callable[[Artifact], bool] | None = None
-    # Where a file takes many: the keys that it lacks and this one holds. Raises a `MismatchError` for none.
+    # For a file that takes several: gives the keys that the file lacks and this companion holds. Raises a
+    # `MismatchError` if there are none.
     supplies: Callable[[Artifact, Artifact], Set[str]] | None = None
     # `read` is given the `Candidates`, and chooses among them only once the companion is needed.
     is_deferred: bool = False
@@ -128,10 +129,11 @@ class Format:
     magic: bytes | None = None
     # The usual endings. They never decide a format; they tell a damaged trace from a stray file in a folder.
     suffixes: tuple[str, ...] = ()
-    # For a file that people try in its place, what to say after the file's name; for any other None.
+    # For a file that people often try instead of this format, gives what to say after the file's name. Gives None for
+    # any other.
     near_miss: Callable[[Content], str | None] | None = None
     folder: Folder | None = None
-    # For a live object of the producer, what it would write; for anything else None.
+    # For a live object of the producer, gives the file that it would write. Gives None for anything else.
     serialize: Callable[[object], Live | None] | None = None
     compiler: Compiler | None = None
     # By the kind of artifact that they take.

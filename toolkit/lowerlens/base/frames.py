@@ -144,7 +144,7 @@ def _column(values: Any, dtype: str, length: int) -> Any:
     if isinstance(values, list | tuple) and dtype in _ARROW_TYPES:
         # Arrow reads Python's values several times as fast, but only pandas converts those of other types.
         with suppress(pa.ArrowException, OverflowError):
-            # Told to make integers, it would cut fractions off without a word, which a cast does not.
+            # If Arrow were told to make integers, it would silently cut fractions off. A cast does not.
             found = pa.array(values, _ARROW_TYPES[dtype] if dtype == "str" else None, from_pandas=True)
             return declared.__from_arrow__(found.cast(_ARROW_TYPES[dtype]))
     return pd.array(values, dtype=declared, copy=False)

@@ -57,7 +57,7 @@ class Model(HasFrames, HasCard, ABC):
     def to_html(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write the view as one page that needs no kernel and no network.
 
-        Its paths start at the working directory, or are base names.
+        Paths on the page are relative to the working directory, or are only file names.
 
         Args:
             path: The file to write.

@@ -1,4 +1,4 @@
-"""Paths as they may stand in what is shared: from the user's project down, or else by their last part.
+"""Shorten paths for anything that is shared: make them relative to the user's project, or keep only their last part.
 
 The project is the working directory, unless that is a home folder, the temporary folder or a folder above either.
 A path may come from another machine, so both kinds of separator are read everywhere. Forward slashes are written.

@@ -70,6 +70,19 @@ def listed(names: Iterable[object], most: int = 6) -> str:
     return ", ".join(texts[:most]) + rest
 
 
+def in_words(names: Iterable[object], most: int = 6, word: str = "and") -> str:
+    """Like `listed`, but for the middle of a sentence, so the last name follows `word`."""
+    texts = [str(name) for name in names]
+    if not 1 < len(texts) <= most:
+        return listed(texts, most)
+    return f"{', '.join(texts[:-1])} {word} {texts[-1]}"
+
+
+def spaced(amount: str) -> str:
+    """An amount that a user wrote, such as 1MB, with the space that our own amounts have."""
+    return re.sub(r"(?<=\d)(?=[^\W\d]+$)", " ", amount)
+
+
 def clipped(text: str, most: int) -> str:
     return text if len(text) <= most else text[: max(most - 1, 0)] + "…"
 

@@ -33,7 +33,7 @@ from lowerlens.cli.output import complain, complain_in_lines, settle_streams
 
 
 class _Commands(click.Group):
-    """No exception reaches click's own handlers or Python's, whose status for most is that of a regression."""
+    """Catch every exception first. Click and Python mostly exit with 1, which here means a regression."""
 
     def make_context(self, *arguments: Any, **keywords: Any) -> click.Context:
         with _failures_reported():
@@ -47,7 +47,7 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        """What looks like a file is one to open. Any other word is a command, perhaps misspelt."""
+        """Treat a word that looks like a file as one to open. Any other word is a command, perhaps misspelt."""
         is_file = args[0] not in self.commands and (re.search(r"[./\\]", args[0]) or os.path.exists(args[0]))  # noqa: PTH110
         return super().resolve_command(ctx, ["open", *args] if is_file else args)
 

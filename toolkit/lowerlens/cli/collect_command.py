@@ -20,21 +20,36 @@ _MANY_PATHS = 4
 
 @click.command()
 @click.argument("paths", nargs=-1)
-@click.option("-o", "--out", metavar="FOLDER", required=True, help="The dataset to start or to add to.")
-@click.option("--build", metavar="LABEL", help="{parent} and {grandparent} stand for folders. [default: {parent}]")
-@click.option("--device", metavar="LABEL", help="Like --build. [default: unknown]")
-@click.option("--order", metavar="LABELS", help="The builds from the oldest to the newest, between commas or on lines.")
+@click.option("-o", "--out", metavar="FOLDER", required=True, help="The dataset to create or to add to.")
+@click.option(
+    "--build",
+    metavar="LABEL",
+    help=(
+        "The label of each trace's build. {parent} and {grandparent} stand for the names of its folders. [default: "
+        "{parent}]"
+    ),
+)
+@click.option(
+    "--device", metavar="LABEL", help="The label of each trace's device, written like --build. [default: unknown]"
+)
+@click.option(
+    "--order", metavar="LABELS", help="The builds from the oldest to the newest, separated by commas or line breaks."
+)
 @click.option("--time", metavar="[LABEL=]TIME", multiple=True, help="When the build was made, in ISO 8601.")
-@click.option("--dask", metavar="ADDRESS", help="Run on the Dask scheduler there, rather than on local processes.")
+@click.option(
+    "--dask", metavar="ADDRESS", help="Run on the Dask scheduler at this address, rather than in local processes."
+)
 @options.ns_per_tick
 def collect(
     paths: tuple[str, ...], out: str, order: str | None, time: tuple[str, ...], dask: str | None, **settings: Any
 ) -> None:
-    """Reduce traces to a Parquet history. Bad files are listed and do not stop the rest, but make the exit status 2."""
+    """Collect traces into a Parquet history. Bad files are listed and skipped, and make the exit status 2."""
     from lowerlens.comparisons.history.workers import local_workers
 
     if not (paths or order or time):
-        raise click.UsageError("Give the paths of traces, or --order or --time for the builds that the history has.")
+        raise click.UsageError(
+            "Give the paths of traces. To order the builds that the history already has, give --order or --time."
+        )
     from lowerlens.comparisons.history.result import holdings_of
 
     labels = None if order is None else [each.strip() for each in re.split("[,\n]", order) if each.strip()]

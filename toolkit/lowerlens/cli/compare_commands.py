@@ -1,4 +1,4 @@
-"""The commands that compare builds, and how they hand over a result: diff, review, accuracy and compare."""
+"""The commands that compare builds (diff, review, check, accuracy and compare), and how they print a result."""
 
 import os
 from collections.abc import Callable
@@ -21,8 +21,17 @@ from lowerlens.wire.atomic_file import all_or_none, save_bytes
 def _output_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in (
         options.overwrite,
-        click.option("--json", "json_path", metavar="FILE", help="Also write JSON; - prints it instead of the text."),
-        click.option("--markdown", metavar="FILE", help="Also write Markdown; - prints it instead of the text."),
+        click.option(
+            "--json",
+            "json_path",
+            metavar="FILE",
+            help="Also write the result as JSON. With -, print that instead of the text.",
+        ),
+        click.option(
+            "--markdown",
+            metavar="FILE",
+            help="Also write the result as Markdown. With -, print that instead of the text.",
+        ),
         click.option("--html", metavar="FILE", help="Also write the view as one offline page."),
     ):
         command = option(command)
@@ -35,7 +44,7 @@ def _deliver(result: ComparisonResult, to: dict[str, Any], **for_page: Any) -> N
 
 
 def _hand_over(result: ReportedResult, to: dict[str, Any], **for_page: Any) -> Report:
-    """Files come first, so that a reader who closes the pipe loses none of them, nor the status."""
+    """Write the files first, so that they and the exit status survive a reader that closes the pipe."""
     asked: list[tuple[str | None, Callable[[], str], Literal["json", "markdown"]]] = [
         (to["markdown"], result.to_markdown, "markdown"),
         (to["json_path"], result.to_json, "json"),
@@ -67,10 +76,12 @@ def _say_report(headline: str, report: Report) -> None:
 def _size_budgets(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in (
         click.option(
-            "--memory-budget", metavar="AMOUNT", help="Fail if planned memory grows by more, such as 0 or 5%."
+            "--memory-budget", metavar="AMOUNT", help="Fail if planned memory grows by more than this, such as 0 or 5%."
         ),
-        click.option("--footprint-budget", metavar="AMOUNT", help="Fail if the estimated RAM grows by more."),
-        click.option("--size-budget", metavar="AMOUNT", help="Fail if the file grows by more, such as 64KiB or 1%."),
+        click.option("--footprint-budget", metavar="AMOUNT", help="Fail if the estimated RAM grows by more than this."),
+        click.option(
+            "--size-budget", metavar="AMOUNT", help="Fail if the file grows by more than this, such as 64KiB or 1%."
+        ),
     ):
         command = option(command)
     return command
@@ -101,12 +112,18 @@ def diff(
 @click.command()
 @click.argument("base")
 @click.argument("candidate")
-@click.option("--allow-inconclusive", is_flag=True, help="Pass on sound evidence that is too little or too noisy.")
-@click.option("--method", metavar="NAME", multiple=True, help="A method that must have run. By default all must.")
 @click.option(
-    "--time-budget", metavar="AMOUNT", help="Forgive a regression that costs a run no more, such as 5% or 200us."
+    "--allow-inconclusive",
+    is_flag=True,
+    help="Pass even if there are too few traces, or they are too noisy, for a verdict.",
 )
-@click.option("--min-sqnr", "min_sqnr_db", metavar="DB", type=float, help="Fail if a recorded output's ratio is lower.")
+@click.option("--method", metavar="NAME", multiple=True, help="A method that must have run. By default, all must have.")
+@click.option(
+    "--time-budget", metavar="AMOUNT", help="Allow a run to get slower by up to this much, such as 5% or 200us."
+)
+@click.option(
+    "--min-sqnr", "min_sqnr_db", metavar="DB", type=float, help="Fail if a recorded output's SQNR is below this."
+)
 @_size_budgets
 @_output_options
 @options.ns_per_tick
@@ -126,7 +143,7 @@ def review(
     """Say what got slower. Exits 1 on `regressed`, a new NaN, or a broken budget or floor, and 2 if it cannot judge.
 
     BASE and CANDIDATE are folders or quoted globs with a trace per process. A .pte beside the traces names their ops,
-    and an ETRecord their modules.
+    and an ETRecord names their modules.
     """
     result = lowerlens.review(
         base,
@@ -149,21 +166,27 @@ def _times(given: tuple[str, ...]) -> dict[str | None, str] | None:
 
 @click.command(context_settings={"show_default": True})
 @click.argument("subject")
-@click.option("--max-size", metavar="AMOUNT", help="The most for the file with its data files, such as 50MB.")
-@click.option("--max-ram", metavar="AMOUNT", help="The most RAM at the peak, such as 512MiB.")
-@click.option("--max-time", metavar="[PHASE=]TIME", multiple=True, help="The most for a run, such as 20ms.")
-@click.option("--min-sqnr", "min_sqnr_db", metavar="DB", type=float, help="The least ratio for any output.")
-@click.option("--baseline", metavar="FILE", help="The program, or the recorded folder, whose outputs are right.")
+@click.option(
+    "--max-size", metavar="AMOUNT", help="The largest size allowed for the file and its data files, such as 50MB."
+)
+@click.option("--max-ram", metavar="AMOUNT", help="The most RAM allowed at the peak, such as 512MiB.")
+@click.option(
+    "--max-time", metavar="[PHASE=]TIME", multiple=True, help="The longest time allowed for a run, such as 20ms."
+)
+@click.option("--min-sqnr", "min_sqnr_db", metavar="DB", type=float, help="The lowest SQNR allowed for any output.")
+@click.option(
+    "--baseline", metavar="FILE", help="The program, or the recorded folder, whose outputs are taken as correct."
+)
 @click.option("--loader", metavar="NAME", help="How the app loads it: file, mlock, mmap, buffer or flash.")
-@click.option("--weight-cache", is_flag=True, help="XNNPACK's weight cache is on.")
-@click.option("--shared-arenas", is_flag=True, help="The methods share their arenas.")
+@click.option("--weight-cache", is_flag=True, help="Estimate RAM with XNNPACK's weight cache on.")
+@click.option("--shared-arenas", is_flag=True, help="Estimate RAM with the methods sharing their arenas.")
 @click.option("--processes", metavar="N", default=5, help="How many processes are timed.")
 @running.settings
 @_output_options
 def check(
     subject: str, max_time: tuple[str, ...], inputs: tuple[str, ...], method: tuple[str, ...], **settings: Any
 ) -> None:
-    """Hold one build to ceilings and a floor. Exits 1 if one is broken, and 2 if one cannot be shown to hold.
+    """Check one build against limits. Exits 1 if a limit is broken, and 2 if one cannot be shown to hold.
 
     SUBJECT is a file, or a folder or quoted glob with a trace per process. A .pte is run if --max-time or --min-sqnr
     needs that.
@@ -183,10 +206,18 @@ def check(
 @click.command(context_settings={"show_default": True})
 @click.argument("baseline")
 @click.argument("candidate")
-@click.option("--min-sqnr", "min_sqnr_db", metavar="DB", type=float, help="Fail if an output's ratio is lower.")
-@click.option("--threshold", "threshold_db", metavar="DB", default=100.0, help="A tensor diverges below this ratio.")
-@click.option("--run", metavar="N", type=int, help="The one execution to compare, counted from 0. By default all are.")
-@click.option("--method", metavar="NAME", multiple=True, help="A method to compare. By default all are.")
+@click.option("--min-sqnr", "min_sqnr_db", metavar="DB", type=float, help="Fail if an output's SQNR is below this.")
+@click.option(
+    "--threshold",
+    "threshold_db",
+    metavar="DB",
+    default=100.0,
+    help="A tensor counts as diverging if its SQNR is below this.",
+)
+@click.option(
+    "--run", metavar="N", type=int, help="Compare only this run, counted from 0. By default, all are compared."
+)
+@click.option("--method", metavar="NAME", multiple=True, help="A method to compare. By default, all are compared.")
 @click.option("--values", is_flag=True, help="Put each tensor's histograms and worst elements on the --html page.")
 @running.inputs
 @running.python
@@ -205,11 +236,11 @@ def accuracy(
     command: str | None,
     **to: Any,
 ) -> None:
-    """Say where two runs' numbers part. Exits 1 on a new NaN or below --min-sqnr, and 2 if something was not compared.
+    """Say where two runs diverge. Exits 1 on a new NaN or below --min-sqnr, and 2 if something was not compared.
 
     Each side is a trace or its folder, with its debug buffer beside it as NAME.bin. A .pte and an ETRecord beside it
-    give the modules. BASELINE can also be an .npz or a safetensors file of eager outputs. Two programs are run, with
-    the tensors inside XNNPACK exposed.
+    give the modules. BASELINE can also be an .npz or a safetensors file of eager outputs. If both sides are programs,
+    they are run, with the tensors inside XNNPACK exposed.
     """
     settings: dict[str, Any] = {
         "threshold_db": threshold_db,
@@ -240,14 +271,14 @@ def _named_builds(words: tuple[str, ...]) -> dict[str, list[str]] | list[str]:
 
 @click.command(context_settings={"show_default": True})
 @click.argument("builds", nargs=-1, required=True, metavar="[NAME=]BUILD...")
-@click.option("--no-run", is_flag=True, help="Run nothing, and give only what the files hold.")
+@click.option("--no-run", is_flag=True, help="Run nothing, and report only what the files hold.")
 @running.inputs
 @running.python
 @running.command
 @running.processes
 @running.settle
-@click.option("--runs", metavar="N", default=30, help="How often a process runs each method.")
-@click.option("--method", metavar="NAME", multiple=True, help="A method to run. By default all are.")
+@click.option("--runs", metavar="N", default=30, help="How many times a process runs each method.")
+@click.option("--method", metavar="NAME", multiple=True, help="A method to run. By default, all are run.")
 @click.option("--tokens", metavar="N", type=int, help="The length of a language model's prompt.")
 @click.option("--threads", metavar="N", default=1, help="The size of the runtime's thread pool.")
 @click.option("--timeout", "timeout_s", metavar="SECONDS", default=600.0, help="How long one process may take.")
@@ -265,10 +296,10 @@ def compare(
     no_progress: bool,
     **settings: Any,
 ) -> None:
-    """Lay builds side by side: size, RAM, FLOPs, time, and SQNR against the first. It is no gate, and exits 0.
+    """Compare the size, RAM, FLOPs, time and SQNR of several builds. This is not a gate, so it exits 0.
 
-    A BUILD is a program, or a folder or quoted glob of its traces. ExecuTorch programs are run in turns. Files that
-    are given the same NAME are one build, such as a .pte and its .ptd.
+    A BUILD is a program, or a folder or quoted glob of its traces. ExecuTorch programs are run in turns, and SQNR is
+    measured against the first. Files that are given the same NAME are one build, such as a .pte and its .ptd.
     """
     to = {name: settings.pop(name) for name in ("html", "markdown", "json_path", "overwrite")}
     with running.runner_output():

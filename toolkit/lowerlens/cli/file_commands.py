@@ -80,10 +80,16 @@ def _say_summary(artifact: Artifact, is_first: bool) -> None:
 @click.command()
 @click.argument("file")
 @click.argument("frame")
-@click.option("-o", "--output", metavar="FILE", help="Write to this file, in the format of its suffix.")
-@click.option("--format", "form", type=click.Choice(tables.FORMATS), help="The format, where no suffix says it.")
-@click.option("--rows", type=click.IntRange(0), default=50, help="How many rows to print as text; 0 is all.")
-@click.option("--part", metavar="NAME", help="The method, module or phase whose layers, memory or schedule to take.")
+@click.option("-o", "--output", metavar="FILE", help="Write to this file. Its suffix decides the format.")
+@click.option(
+    "--format", "form", type=click.Choice(tables.FORMATS), help="The format, if the file's suffix does not give it."
+)
+@click.option("--rows", type=click.IntRange(0), default=50, help="How many rows to print as text. 0 prints them all.")
+@click.option(
+    "--part",
+    metavar="NAME",
+    help="For a frame of the layers, memory or schedule: which method, module or phase to use.",
+)
 @options.overwrite
 @options.companions
 def table(
@@ -98,13 +104,14 @@ def table(
 ) -> None:
     """Print a frame, or write it as CSV, JSON or Parquet.
 
-    FRAME is one that `info` lists, or one of a model, such as layers.modules or memory.buffers.
+    FRAME is a frame that `info` lists, or a frame of the layers, memory or another view, such as layers.modules or
+    memory.buffers.
     """
     artifact = options.open_file(file, **companions)
     found = _find_frame(artifact, frame, part)
     form = form or (output and Path(output).suffix.lower().removeprefix("."))
     if output is not None and form not in tables.FORMATS:
-        raise UsageError(f"{output}: its suffix is none of {listed(tables.FORMATS)}. Say which with --format.")
+        raise UsageError(f"{output}: its suffix is none of {listed(tables.FORMATS)}. Name the format with --format.")
     if not form:
         tables.say_frame(found, rows)
     elif output is not None:
@@ -117,7 +124,10 @@ def table(
 def _find_frame(artifact: Artifact, name: str, part: str | None) -> pd.DataFrame:
     view, _, frame = name.rpartition(".")
     if part is not None and view not in BY_PART:
-        raise UsageError(f"--part is for the frames of {listed(BY_PART)}. Name one in full, such as layers.modules.")
+        raise UsageError(
+            f"--part applies only to the frames of {listed(BY_PART)}. Give such a frame's full name, as in "
+            "layers.modules."
+        )
     if name in artifact.frames:
         return artifact.frames[name]
     capabilities = capabilities_of(artifact)
@@ -128,7 +138,7 @@ def _find_frame(artifact: Artifact, name: str, part: str | None) -> pd.DataFrame
             if frame in frames:
                 return frames[frame]
     models = f", and those of {listed(capabilities.models)}" if capabilities.models else ""
-    raise UsageError(f"{artifact.name}: has no frame {name!r}. It has {listed(artifact.frames, 20)}{models}.")
+    raise UsageError(f"{artifact.name} has no frame {name!r}. It has {listed(artifact.frames, 20)}{models}.")
 
 
 @click.command()

@@ -37,7 +37,7 @@ def copy_notebooks(folder: Path) -> None:
                 target.parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise FileError(
-                    f"{target.parent}: cannot be made: {error.strerror}. Choose another with --folder."
+                    f"{target.parent} cannot be made: {error.strerror}. Choose another with --folder."
                 ) from error
             save_bytes(notebook.read_bytes(), target, False)
 
@@ -77,10 +77,13 @@ def _with_server_options(command: Callable[..., None]) -> click.Command:
     metavar="FOLDER",
     default="lowerlens-notebooks",
     show_default=True,
-    help="Where your copies of the notebooks live.",
+    help="The folder for your copies of the notebooks.",
 )
 def lab(arguments: tuple[str, ...], folder: str, port: int | None, ip: str | None) -> None:
-    """Open JupyterLab on the tour, or on an explorer for each FILE. Other options, such as --no-browser, go to it."""
+    """Open JupyterLab on the tour, or on an explorer for each FILE.
+
+    Other options, such as --no-browser, are passed to JupyterLab.
+    """
     files = _files_among(arguments)
     if signed := next(filter(has_secret, files), None):
         raise UsageError(

@@ -18,13 +18,13 @@ from lowerlens.formats.table import OPTIONS
 from lowerlens.wire.limits import NAMES, flag_of, limits, parse_limit, variable_of
 
 _LIMIT_HELP = {
-    "decompressed_bytes": "The bytes that unpacking may add to a file.",
-    "rows": "The rows that a file may claim beyond its size.",
+    "decompressed_bytes": "The most bytes that decompressing may add to a file.",
+    "rows": "The most rows that a file may claim, if that is more than its size in bytes.",
     "depth": "How deeply a file's parts may nest.",
-    "line_length": "The characters in one line of a file.",
-    "compression_layers": "How many times over a file may be compressed.",
+    "line_length": "The most characters in one line of a file.",
+    "compression_layers": "How many layers of compression a file may have.",
 }
-# Readers recurse, a few calls to a level. Far beyond the most, the C stack would overflow.
+# Readers recurse, with a few calls for each level. Far beyond `_MOST_CALLS`, the C stack would overflow.
 _CALLS_PER_LEVEL, _MOST_CALLS = 10, 10_000
 
 
@@ -48,7 +48,7 @@ def companions(command: Callable[..., Any]) -> Callable[..., Any]:
     for option in reversed(OPTIONS.values()):
         if option.metavar:
             command = _flag(option)(command)
-    return click.option("--alone", is_flag=True, help="Join no file that merely lies beside it.")(command)
+    return click.option("--alone", is_flag=True, help="Do not join the files that lie beside it.")(command)
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,9 @@
-"""All that the commands print. Nothing from a file can act in it as an escape sequence or a CI runner's command.
+"""Everything that the commands print. Text from a file can never act as an escape sequence or a CI runner's command.
 
 GitHub's runner takes a line for a command if it starts with `::` after any white space, or has `##[` anywhere
 (`ActionCommand.cs` in actions/runner). Azure's agent looks for `##vso[` anywhere (`Command.cs` in
-microsoft/azure-pipelines-agent). The log is often a pipe away, or outside a container, so these are always escaped.
+microsoft/azure-pipelines-agent). The command cannot tell whether a runner reads its output through a pipe or from
+outside a container, so these are always escaped.
 """
 
 import errno
@@ -22,7 +23,7 @@ from lowerlens.base.units import printable
 
 _BREAKS = r"\n\r\v\f\x1c-\x1e\x85\u2028\u2029"
 _LINE_START = rf"(?<![^{_BREAKS}])(?:[^\S{_BREAKS}]|\ufeff)*+"
-# Each match ends in the one character that is spelt otherwise.
+# Each match ends in the one character that gets escaped.
 _MARKER = re.compile(rf"{_LINE_START}:(?=:)|##[A-Za-z]*\[")
 # Compressed bytes hold a bare marker by chance, but not one with a command's name after it.
 _COMMAND = re.compile(rf"(?:{_LINE_START}::|##[A-Za-z]*\[)[A-Za-z][A-Za-z.-]{{3,}}(?: |::|\])")

@@ -13,14 +13,18 @@ from lowerlens.base.units import counted
 from lowerlens.cli import options, running
 from lowerlens.cli.output import say
 
-_WITH = "A .ptd or the .etrecord of the {}, if it does not lie beside it under its name."
+_WITH = "A .ptd or the .etrecord of the {}, unless it lies beside it with the same name."
 
 
 @click.command()
 @click.argument("file")
 @running.output
-@click.option("--inexact", is_flag=True, help="Also move portable kernels into XNNPACK, whose last bits differ.")
-@click.option("--pass", "passes", metavar="NAME", multiple=True, help="A pass to run. By default all are.")
+@click.option(
+    "--inexact",
+    is_flag=True,
+    help="Also move portable kernels into XNNPACK, which can change the last bits of the outputs.",
+)
+@click.option("--pass", "passes", metavar="NAME", multiple=True, help="A pass to run. By default, all are run.")
 @click.option("--skip", metavar="NAME", multiple=True, help="A pass to leave out.")
 @running.inputs
 @running.python
@@ -40,8 +44,8 @@ def optimize(
 ) -> None:
     """Make a .pte faster without exporting it again, and verify the result on the real runtime.
 
-    The .etrecord and .ptd of its name are used if they lie beside it, and a renumbered record is written beside the
-    result. If the outputs differ, nothing is written and the status is 1.
+    The .etrecord and .ptd with the same name are used if they lie beside it, and a renumbered record is written beside
+    the result. If the outputs differ, nothing is written and the status is 1.
     """
     from lowerlens import pte
 
@@ -59,14 +63,30 @@ def optimize(
 @click.command()
 @click.argument("file")
 @running.output
-@click.option("--keep-method", "kept", metavar="NAME", multiple=True, help="A method to keep. Metadata stays too.")
+@click.option(
+    "--keep-method",
+    "kept",
+    metavar="NAME",
+    multiple=True,
+    help="Keep this method and drop the others. Methods that only return metadata are kept too.",
+)
 @click.option("--join-weights", is_flag=True, help="Move the weights of the .ptd beside it into the program.")
-@click.option("--limit-context", type=int, metavar="TOKENS", help="Shorten the caches of ExecuTorch's Llama.")
+@click.option(
+    "--limit-context",
+    type=int,
+    metavar="TOKENS",
+    help="Shorten the key-value caches of a language model to this many tokens.",
+)
 @click.option("--extract", is_flag=True, help="Move delegate blobs into segments.")
-@click.option("--alignment", type=int, metavar="BYTES", help="Extract, and align all segments so.")
-@click.option("--blobs-only", is_flag=True, help="Apply the alignment to the delegates' blobs alone.")
-@click.option("--force", is_flag=True, help="Go below the alignment that a backend needs.")
-@click.option("--inline", is_flag=True, help="Move delegate blobs into the tables.")
+@click.option(
+    "--alignment",
+    type=int,
+    metavar="BYTES",
+    help="Move delegate blobs into segments, and align every segment to this many bytes.",
+)
+@click.option("--blobs-only", is_flag=True, help="Apply --alignment only to the delegates' blobs.")
+@click.option("--force", is_flag=True, help="Allow an alignment below the one that a backend needs.")
+@click.option("--inline", is_flag=True, help="Move delegate blobs out of segments and into the FlatBuffer.")
 @click.option("--replan-memory", is_flag=True, help="Pack planned tensors into smaller arenas.")
 @click.option("--deduplicate", is_flag=True, help="Store identical data once.")
 @click.option("--split-weights", is_flag=True, help="Move the weights into a .ptd beside the result.")
@@ -136,9 +156,9 @@ def rewrite(
 @click.option("-o", "--out", metavar="FOLDER", required=True, help="Where baseline/ and candidate/ are written.")
 @running.processes
 @running.settle
-@click.option("--runs", metavar="N", default=30, help="How often a process runs each method.")
+@click.option("--runs", metavar="N", default=30, help="How many times a process runs each method.")
 @running.inputs
-@click.option("--method", metavar="NAME", multiple=True, help="A method to run. By default all are.")
+@click.option("--method", metavar="NAME", multiple=True, help="A method to run. By default, all are run.")
 @click.option("--tokens", metavar="N", type=int, help="The length of a language model's prompt.")
 @click.option("--values", is_flag=True, help="Also record one run of each method with its tensors, for `accuracy`.")
 @click.option("--threads", metavar="N", default=1, help="The size of the runtime's thread pool.")
@@ -176,4 +196,4 @@ def record(
         )
     recorded = counted(len(list(folders[0].glob("*.etdp"))), "process", "processes")
     quoted = subprocess.list2cmdline(folders) if sys.platform == "win32" else shlex.join(map(str, folders))
-    say(f"Recorded {recorded} a side. Next: lowerlens review {quoted}")
+    say(f"Recorded {recorded} on each side. Next: lowerlens review {quoted}")

@@ -13,7 +13,9 @@ from lowerlens.cli.output import complain, say
 _FORMAT, _VERSION = "lowerlens scheme", 1
 _FLOAT = "float32"
 _keep = click.option("--keep", metavar="PATTERN", multiple=True, help="Modules that stay in float32.")
-_min_sqnr = click.option("--min-sqnr", type=float, metavar="DB", help="The least SQNR of every output of every batch.")
+_min_sqnr = click.option(
+    "--min-sqnr", type=float, metavar="DB", help="The lowest SQNR allowed for any output of any batch."
+)
 _batches = click.option(
     "--inputs",
     metavar="FILE",
@@ -37,9 +39,11 @@ def _read_scheme(path: str) -> dict[str, str | None]:
         match parse_json(unfenced(decode_text(source.whole()))):
             case {"format": form, "format_version": int(version), "scheme": dict(scheme)} if form == _FORMAT:
                 if version != _VERSION:
-                    raise FormatError(f"has version {version!r}, and this lowerlens reads {_VERSION}. Upgrade it.")
+                    raise FormatError(
+                        f"has version {version!r}, and this lowerlens reads {_VERSION}. Upgrade lowerlens."
+                    )
                 return scheme
-        raise FormatError("is no scheme. `lowerlens tune --save-scheme` writes one.")
+        raise FormatError("is not a scheme file. `lowerlens tune --save-scheme` writes one.")
 
 
 def _scheme(scheme: str | None, scheme_file: str | None, layers: tuple[str, ...]) -> Any:
@@ -50,7 +54,7 @@ def _scheme(scheme: str | None, scheme_file: str | None, layers: tuple[str, ...]
     rules: dict[str, str | None] = _read_scheme(scheme_file) if scheme_file else {"*": scheme} if scheme else {}
     for pattern, equals, name in (each.rpartition("=") for each in layers):
         if not equals:
-            raise UsageError(f"--layer takes a pattern and a scheme, as in '*.mlp=int4', and not {name!r}.")
+            raise UsageError(f"--layer takes a pattern and a scheme, as in '*.mlp=int4', not {name!r}.")
         rules[pattern] = None if name == _FLOAT else name
     return rules
 
@@ -58,11 +62,15 @@ def _scheme(scheme: str | None, scheme_file: str | None, layers: tuple[str, ...]
 @click.command()
 @click.argument("file")
 @running.output
-@click.option("--scheme", metavar="NAME", help="int8, int8_weights, int4 or float16. Without any other choice, int8.")
+@click.option(
+    "--scheme",
+    metavar="NAME",
+    help="int8, int8_weights, int4 or float16. The default is int8, unless another option chooses.",
+)
 @click.option("--layer", "layers", metavar="PATTERN=NAME", multiple=True, help="A scheme for some modules.")
 @click.option("--scheme-file", metavar="FILE", help="The scheme that `tune --save-scheme` wrote.")
 @_keep
-@click.option("--no-search", is_flag=True, help="Give int4 torchao's scales, and do not look for better ones.")
+@click.option("--no-search", is_flag=True, help="Use torchao's scales for int4, instead of searching for better ones.")
 @_min_sqnr
 @_batches
 @running.python
@@ -103,14 +111,20 @@ def quantize(
 @running.output
 @_batches
 @_min_sqnr
-@click.option("--metric", metavar="NAME", help="top1, cosine or perplexity, for --min-metric.")
-@click.option("--min-metric", type=float, metavar="NUMBER", help="The least that the metric's mean must be.")
-@click.option("--goal", type=click.Choice(["size", "time"]), default="size", show_default=True, help="What to lessen.")
+@click.option("--metric", metavar="NAME", help="The metric for --min-metric: top1, cosine or perplexity.")
+@click.option("--min-metric", type=float, metavar="NUMBER", help="The lowest mean allowed for the metric.")
 @click.option(
-    "--scheme", "schemes", metavar="NAME", multiple=True, help="A scheme that a layer may get. By default all."
+    "--goal", type=click.Choice(["size", "time"]), default="size", show_default=True, help="What to minimize."
+)
+@click.option(
+    "--scheme",
+    "schemes",
+    metavar="NAME",
+    multiple=True,
+    help="A scheme that a layer may get. By default, all are allowed.",
 )
 @_keep
-@click.option("--group", "groups", metavar="PATTERN", multiple=True, help="Modules that get one scheme together.")
+@click.option("--group", "groups", metavar="PATTERN", multiple=True, help="Modules that must all get the same scheme.")
 @click.option("--save-scheme", metavar="FILE", help="Write the choice as JSON, for `quantize --scheme-file`.")
 @running.python
 @running.command
@@ -135,7 +149,7 @@ def tune(
     from lowerlens.models.precision import SCHEMES
     from lowerlens.wire.atomic_file import all_or_none, check_target, save_bytes
 
-    # The search takes minutes, which a file in the way should not cost.
+    # The search takes minutes, so a file in the way is reported before it starts.
     for path in filter(None, (output, save_scheme)):
         check_target(path, overwrite)
     runner: dict[str, Any] = {"python": python, "command": command}

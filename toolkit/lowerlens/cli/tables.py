@@ -64,7 +64,7 @@ def say_encoded(table: pd.DataFrame, form: str) -> None:
         say_document(data.decode(), "json")
     elif sys.stdout and sys.stdout.isatty():
         if form == "parquet":
-            raise UsageError("Parquet is not for a terminal. Name a file with -o.")
+            raise UsageError("Parquet cannot be printed to a terminal. Name a file with -o.")
         for line in data.decode().split("\r\n"):
             say(line)
     else:

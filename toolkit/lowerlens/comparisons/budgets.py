@@ -1,4 +1,4 @@
-"""How much a build may grow in time, size, planned memory or RAM, and the amounts that are held to that."""
+"""Budgets on how much a build may grow in time, size, planned memory or RAM, and the amounts that they limit."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from lowerlens.base.errors import UsageError
 from lowerlens.base.finding_codes import Gate
 from lowerlens.base.findings import as_evidence, finding
 from lowerlens.base.frames import columns_of, rows_of
-from lowerlens.base.units import BYTE_UNITS, TIME_UNITS, format_bytes, format_ns, listed, signed
+from lowerlens.base.units import BYTE_UNITS, TIME_UNITS, format_bytes, format_ns, listed, signed, spaced
 from lowerlens.comparisons.gate import Evidence, Ledger
 from lowerlens.comparisons.sides import file_identity
 from lowerlens.models.memory.buffers import HOST, ON_CHIP, OTHER_SPACES, Arena
@@ -26,8 +26,8 @@ _BYTES |= {"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 _TIMES = {name.casefold(): length for name, length in TIME_UNITS} | {"us": 10**3}
 _UNITS = {"time": _TIMES, "size": _BYTES, "memory": _BYTES, "footprint": _BYTES}
 _AMOUNT = re.compile(r"\+?([0-9]*\.?[0-9]+)\s*(\S*)")
-# Without a sure interval, a change is still beyond doubt if it is over its budget by this share of a run, and no
-# process of one side comes within the budget of any of the other.
+# Without a firm interval, a change still fails if two things hold. It exceeds its budget by this share of a run, and
+# even the fastest candidate process is over budget against the slowest baseline process.
 _FAR_OVER = 0.25
 _NEEDS = {
     "time": "times, which only a review has",
@@ -80,7 +80,7 @@ def _amount(given: str, units: Mapping[str, float], whole: float | None, rule: s
     """A share is of `whole`, if there is one. What could be meant in two ways is refused."""
     text, advice = str(given).strip().casefold(), ""
     if re.search("[0-9],|,[0-9]", text):
-        advice = " A comma can mean decimals or thousands: write decimals with a point, and thousands with no mark."
+        advice = " A comma is ambiguous. Write decimals with a point, and thousands with no separator."
     elif (found := _AMOUNT.fullmatch(text)) and math.isfinite(number := float(found[1])):
         if found[2] == "%" and whole is not None:
             return number * whole / 100
@@ -162,10 +162,10 @@ def _sentence(budget: Budget, is_sound: bool, verdicts: Mapping[str | None, str]
     if budget.growth_low is not None and budget.growth_high is not None:
         change += f" (95%: {signed(budget.growth_low, text)} to {signed(budget.growth_high, text)})"
     if not is_sound and not budget.exceeded:
-        return f"{change}, but the evidence cannot show that its budget of {budget.given} holds."
+        return f"{change}, but the evidence cannot show that its budget of {spaced(budget.given)} holds."
     if budget.budget == "time" and not is_settled(verdicts.get(budget.phase, "inconclusive"), budget):
-        return f"{change}. That is too noisy to show whether its budget of {budget.given} holds."
-    return f"{change}, {'over' if budget.exceeded else 'within'} its budget of {budget.given}."
+        return f"{change}. That is too noisy to show whether its budget of {spaced(budget.given)} holds."
+    return f"{change}, {'over' if budget.exceeded else 'within'} its budget of {spaced(budget.given)}."
 
 
 def own_bytes(artifact: Artifact) -> int:
@@ -234,8 +234,8 @@ def size_evidence(ledger: Ledger, before: Artifact, after: Artifact) -> None:
             one for one in as_evidence(load_findings(each), Gate.SIZES, label_of(each)) if one.severity == "error"
         )
     message = (
-        f"{label_of(files[0])} stands for both sides, so a budget of bytes would hold whatever changed. Give each side "
-        "its own file; for a review, put it beside that side's traces under their name."
+        f"{label_of(files[0])} was given for both sides, so a budget of bytes would hold whatever changed. Give each "
+        "side its own file. For a review, put it beside that side's traces, with the same name."
     )
     ledger.require(
         Evidence("programs", None, None, 2, len(set(map(file_identity, files)))), finding("same_program", message)

@@ -73,8 +73,8 @@ def _marked(schedule: Schedule, marks: pd.DataFrame, side: str) -> Schedule:
     marks = marks.assign(step=steps_at(steps, marks))
     own = marks[marks["instruction"].notna()]
     if not _fits(own, steps):
-        raise MismatchError(f"{schedule.name}: is not a schedule of the {side}: it has other ops in their places.")
-    # A call that is not open has not itself come or gone with one of its nodes.
+        raise MismatchError(f"{schedule.name} is not a schedule of the {side}: its ops differ.")
+    # If a call is shown as one step, adding or removing one of its nodes only changes the call.
     is_inside = marks["node"].notna() & marks["step"].map(steps["node"]).isna()
     change = marks["change"].mask(is_inside & marks["change"].isin(["added", "removed"]), "changed")
     return attach(

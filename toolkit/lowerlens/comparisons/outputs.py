@@ -1,4 +1,4 @@
-"""Whether a candidate's outputs are still the baseline's, by those that their recordings kept."""
+"""Whether a candidate's outputs still match the baseline's, judged by the outputs that their recordings kept."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -64,7 +64,7 @@ def compare_kept(
     def require(method: str | None, needed: int, problems: list[str], seen: int = 0) -> None:
         if has_floor:
             ledger.evidence.append(Evidence("outputs", method, None, needed, seen))
-        message = f"Outputs were not compared{', so the floor cannot be held' * has_floor}: "
+        message = f"Outputs were not compared{', so the floor cannot be checked' * has_floor}: "
         severity: Severity = "error" if has_floor else "warning"
         ledger.findings += (finding(NOT_COMPARED, message + each, severity=severity) for each in problems)
 

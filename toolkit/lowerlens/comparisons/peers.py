@@ -1,4 +1,4 @@
-"""Ops against others of their kind. Most of a machine's noise falls on all of those alike, and so cancels."""
+"""Compare each op with others of its kind. Most of a machine's noise affects them all alike, and so cancels."""
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,8 @@ from lowerlens.models.profile.statistics import (
 PLAIN, PEERS = "time", "peers"
 # Against its peers an op is measured far more finely, so it gets a narrower margin.
 PEER_MARGIN = 0.02
-# For the same reason, less of the least change that is an alarm will do: for all such ops together, and for each.
+# For the same reason, a smaller change raises an alarm. These are shares of the usual least change: for all such ops
+# together, and for each one.
 _TOGETHER, _EACH = 0.4, 0.2
 _SURE = ["slower", "faster"]
 
@@ -84,7 +85,7 @@ def with_peers(
     """
     count, times = len(steady[0]), np.vstack(steady) + tick / 2
     is_open = ~paired["verdict"].isin(_SURE).to_numpy()
-    # An op that surely changed is no measure for the others.
+    # An op that surely changed cannot serve as a reference for the others.
     kinds = np.where(is_open, pd.factorize(op_key(paired["op"]))[0], -1)
     speeds = peer_speeds(times, kinds, is_open & (times.mean(axis=0) >= least_ns))
     tested = np.flatnonzero(~np.isnan(speeds[0]))

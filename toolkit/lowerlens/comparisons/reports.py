@@ -68,7 +68,7 @@ class ReportedResult(Model):
         return saved_text(_markdown(self.headline, self._report()), path, overwrite)
 
     def to_json(self, path: PathLike | None = None, *, overwrite: bool = False) -> str:
-        """Write every frame, with a format version. JSON has no infinity, so that is the text "inf" or "-inf".
+        """Write every frame, with a format version. JSON has no infinity, so it is written as "inf" or "-inf".
 
         Args:
             path: A file to write it to as well.

@@ -1,4 +1,4 @@
-"""The two sides of any comparison: their names, files and modules, and whether a recording of one is whole."""
+"""The two sides of any comparison: their names, files and modules, and whether a side's recording is complete."""
 
 import os
 from collections.abc import Hashable, Iterable, Set
@@ -45,8 +45,8 @@ def check_recordings(ledger: Ledger, side: str, given: Iterable[Any]) -> list[st
             if name not in packed and (name not in held or digest(held[name]) != recorded)
         ]
         message = (
-            f"The {side} is a recording, of which these files are missing or changed: {listed(lost)}. Record it again, "
-            "or name the traces that you mean to compare."
+            f"The {side} is a recording, and some of its files are missing or changed: {listed(lost)}. Record it "
+            "again, or name the traces that you mean to compare."
         )
         evidence = Evidence("recorded files", None, side, len(manifest.files), len(manifest.files) - len(lost))
         ledger.require(evidence, finding("recording_changed", message, side))

@@ -1,5 +1,5 @@
 """Judge two sets of processes: line them up by phase and by op, then give a verdict for each op, each kind of op
-and the whole run. A review does so once, and a history for each build against the one before.
+and the whole run. A review does so once. A history does so for each build, against the one before.
 """
 
 from collections import Counter
@@ -33,7 +33,8 @@ UNCLEAR_OP, _UNCLEAR_TOTAL = 1.25, 1.05
 DOUBTFUL_TOTAL = 1.1
 # No noise makes every process of one side take this many times as long as every one of the other.
 _BEYOND_NOISE = 2
-# Minima agree if they change by half as much with this chance, and suffice for the whole run from this ratio on.
+# The minima confirm a change if they move by at least half as much, with a p-value below `_AGREEING_CHANCE`. From
+# `_PLAIN_RATIO` on, their change alone is enough for the whole run.
 _AGREEING_CHANCE, _PLAIN_RATIO = 0.05, 1.2
 # Three processes can agree by chance. They cannot be trusted further than this share of their own runs' spread.
 _SPREAD_SHARE = 0.5
@@ -84,17 +85,19 @@ def gather(profiles: Sequence[Profile], opposite_ns: float | None = None) -> Sid
         times[process, own[is_known]] = medians.to_numpy()[is_known]
         for table, name in ((steady, "steady_ns"), (minima, "least_ns")):
             table[process, own[is_known]] = profile.operations[name].fillna(medians).to_numpy(float)[is_known]
-    # Each has its own accidents: the one a slow stretch of a single op, the other one lucky run.
+    # Blend the two, since each can mislead: a median through a slow stretch of one op, and a minimum through one lucky
+    # run.
     steady = steady ** (1 - _WEIGHT_OF_MINIMA) * minima**_WEIGHT_OF_MINIMA
     totals = np.maximum([each.total_ns for each in profiles], 1.0)
     telling = (times >= _TELLING_TICKS * operations["tick_ns"].to_numpy()).all(axis=0)
     slowdown = slowdowns(times[:, telling] if telling.any() else totals[:, None])
     # A few short ops can be far off in a process that is as fast as the rest, so its total has to agree.
     is_slow = (slowdown > _DISTURBED_OPS) & (slowdowns(totals[:, None]) > _DISTURBED_TOTAL)
-    # Where half are slow, the fast ones may as well be the odd ones: stale traces, for one.
+    # If half of the processes are slow, the fast ones may just as well be the odd ones, such as stale traces.
     is_used = ~is_slow | (2 * is_slow.sum() >= len(profiles))
     if opposite_ns and is_slow.any():
-        # One that is as slow as the other build may be in the same slow state as that, and then there is no change.
+        # Keep a process that is as slow as the other build. Both may be in the same slow state, and then nothing has
+        # changed.
         to_other, to_own = (np.abs(np.log(totals / each)) for each in (opposite_ns, np.median(totals)))
         is_used |= to_other < np.minimum(to_own / 2, np.log(_DISTURBED_OPS))
     # A branch that a process never took cost it nothing.
@@ -174,7 +177,8 @@ def judged(old: Times, new: Times, tick: Any, least_ns: float, unclear: float, d
     matters = np.abs(after - before) > np.maximum(least_ns, tick)
     # What is too small to matter even if it vanished is not tested, which leaves more power for the rest.
     is_tested = np.maximum(before, after) >= least_ns
-    # A busy machine moves medians far more than minima, so those have to agree, and a large change in them will do.
+    # A busy machine moves medians far more than minima. So the minima have to confirm a change, and a large change in
+    # them is enough alone.
     agrees = (np.log(floor.ratio) / np.log(found.ratio + (found.ratio == 1)) > 0.5) & (floor.p_value < _AGREEING_CHANCE)
     is_plain = np.minimum(*(np.log(each.ratio) * np.sign(after - before) for each in (found, floor))) > np.log(
         _PLAIN_RATIO
@@ -255,7 +259,7 @@ def judge_total(before: Times, after: Times, deviation: float) -> pd.DataFrame:
 def _groups(
     paired: pd.DataFrame, times: tuple[Times, Times], tick: Floats, least_ns: float, deviation: float
 ) -> pd.DataFrame:
-    """Each kind of op taken together, less the ones that answer for themselves."""
+    """Each kind of op taken together, except for ops that have a verdict of their own."""
     is_left = ~paired["verdict"].isin(["slower", "faster"]).to_numpy()
     keys = op_key(paired["op"])[is_left].to_numpy()
     members = pd.Series(keys).value_counts(sort=False)
@@ -287,5 +291,5 @@ def _verdict(ops: pd.DataFrame, groups: pd.DataFrame, total: pd.DataFrame, fewes
 
 
 def overall(verdicts: list[str]) -> str:
-    """Of several phases. One that cannot be judged keeps the others from passing for a gain."""
+    """The verdict of several phases. If one cannot be judged, the others do not count as a gain."""
     return next(each for each in ("regressed", "inconclusive", "improved", "unchanged") if each in verdicts)

@@ -1,4 +1,4 @@
-"""The one rule by which a file gets the companions that it was not given, such as a trace its program.
+"""The one rule for finding a file's companions when they were not given, such as the program of a trace.
 
 Names say which files are candidates, and a candidate is joined only if its content fits. Files that were handed over
 together come before those that lie in the file's folder.
@@ -105,7 +105,12 @@ class Neighbours:
             try:
                 self._listings[folder] = names = sorted(files_beside(address))
             except LowerlensError as error:
-                return [finding(NOT_JOINED, f"No companions were looked for, since its folder was not listed: {error}")]
+                return [
+                    finding(
+                        NOT_JOINED,
+                        f"lowerlens did not look for companion files, because the folder could not be listed: {error}",
+                    )
+                ]
             self._addresses |= {folder / name: f"{posixpath.dirname(address)}/{name}" for name in names}
         return []
 

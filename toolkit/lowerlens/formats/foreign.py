@@ -1,4 +1,4 @@
-"""What to say of a file that no format took."""
+"""The error for a file that no format recognized."""
 
 import re
 
@@ -31,7 +31,7 @@ _TEXT_PROTOS = {
     "logical_buffers|buffer_allocations": ("a buffer assignment as a text proto", "Load the HloProto that holds it."),
     "node|meta_graphs|saved_model_schema_version": ("a TensorFlow graph as a text proto", _EXPORT),
     "ir_version": ("an ONNX model as a text proto", _EXPORT),
-    r"\w++": ("a text proto of neither HLO nor an XLA executable", ""),
+    r"\w++": ("a text proto that is neither HLO nor an XLA executable", ""),
 }
 
 _BINARY_SIGNS = (
@@ -40,7 +40,7 @@ _BINARY_SIGNS = (
     (
         rb'....\x00{4}\{\s*["}]',
         "a safetensors weights file",
-        f"{_EXPORT} It can name the weights of a .pte, as weights=.",
+        f"{_EXPORT} To name the weights of a .pte with it, pass it as weights=.",
     ),
     (rb"\x80.(\x95.{8})?\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19", "a PyTorch checkpoint", _EXPORT),
     (rb"\x80[\x02-\x05]", "a Python pickle that holds no XLA executable", "Nothing in it was run."),
@@ -55,7 +55,7 @@ _BINARY_SIGNS = (
     (rb"\x08[\x01-\x14][\x12\x1a\x22\x28\x32\x3a]", "an ONNX model", _EXPORT),
 )
 _TEXT_SIGNS = (
-    (r"version https://git-lfs", "a Git LFS pointer, not the file itself", "Run `git lfs pull`."),
+    (r"version https://git-lfs", "a Git LFS pointer", "Run `git lfs pull` to fetch the real file."),
     (r"(?i)<!doctype html|<html", "a web page", "Download the raw file rather than the page about it."),
     (r'(?s)\{.*"(nbformat|cell_type)"', "a Jupyter notebook", "Open it in JupyterLab."),
     (r'(?s)\{.*"traceEvents"', "a Chrome trace", "Open it in Perfetto."),

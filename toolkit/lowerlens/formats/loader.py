@@ -38,10 +38,10 @@ _MAGIC = re.compile(b"|".join(each.magic for each in FORMATS if each.magic), re.
 
 
 def load(source: Any, *, args: Any = None, alone: bool = False, **options: Any) -> "Loaded":
-    """Open a file, and tell its format by its content.
+    """Open a file, and detect its format from its content.
 
     A path is joined with the program, the record and the data files that lie beside it and fit it. Its `findings` say
-    which were joined, and which were not. The same holds for a file on the Hugging Face hub. Of a file at an address,
+    which were joined, and which were not. The same holds for a file on the Hugging Face hub. For a file at an address,
     only the parts that are needed are fetched.
 
     Args:
@@ -60,7 +60,7 @@ def load(source: Any, *, args: Any = None, alone: bool = False, **options: Any) 
     Raises:
         LowerlensError: The file is missing, foreign, damaged or past one of `limits`, or a companion does not fit it.
         ArgumentTypeError: An argument is of the wrong type.
-        UsageError: A keyword is wrong, or is one of another format.
+        UsageError: A keyword is wrong, or belongs to another format.
     """
     if unknown := [name for name in options if name not in OPTIONS]:
         close = difflib.get_close_matches(unknown[0], ["args", "alone", *OPTIONS], 1)
@@ -68,7 +68,7 @@ def load(source: Any, *, args: Any = None, alone: bool = False, **options: Any) 
         raise ArgumentTypeError(f"load() has no keyword {unknown[0]!r}. {hint}")
     check_type(alone, "alone", bool, "True or False")
     if (loaded := _loaded(source)) and (misplaced := [f"{name}=" for name in _set(options)]):
-        raise UsageError(f"{loaded.name}: is loaded already. Give {listed(misplaced)} where its file is loaded.")
+        raise UsageError(f"{loaded.name} is loaded already. Give {listed(misplaced)} in the call that loads its file.")
     with working("Loading", shown_name(str(source)) if is_local_path(source) or is_address(source) else ""):
         [source] = with_args([source], args)
         return cast("Loaded", Opener(alone).open(source, "source", **options))
@@ -255,7 +255,7 @@ def _decompressed(source: Source, depth: int = 1) -> Source:
 
 
 def _shows_undecoded(artifact: Artifact) -> bool:
-    """A stray byte in a line that is passed over changes nothing, and is not worth a word."""
+    """A stray byte in a skipped line changes nothing, so it gets no finding."""
     tables = (artifact.frames[name] for name in artifact.frames if name != "findings")
     return any(UNDECODED in table.to_csv() for table in tables)
 

@@ -35,7 +35,7 @@ def profile(
 
     An ExecuTorch program runs in a fresh process, which also measures the peak of its RAM. A JAX function runs in this
     one, after a warm-up, with each run marked as a step. Every step starts from the same arguments, and neither
-    donation nor a flax.nnx update changes them. It takes only its arguments, `runs` and `progress`.
+    donation nor a flax.nnx update changes them. For JAX, only the function's arguments, `runs` and `progress` apply.
 
     Args:
         subject: A .pte or .bpte in any form that `load` takes, such as a live program or a `Rewrite`. Or a function
@@ -46,7 +46,8 @@ def profile(
         command: Another runner, as `record` takes it.
         args: A JAX function's arguments under the keyword that `load` has for them, in place of `inputs`.
         method: The method to run, or several. By default all that have instructions.
-        tokens: The length of a language model's prompt. By default 64, or less to fit a run and half of its context.
+        tokens: The length of a language model's prompt. By default 64, or less if that exceeds what one run takes or
+            half of the context.
         runs: How often each method, or the function, runs.
         threads: The size of the runtime's thread pool.
         timeout_s: How long one process may take.
@@ -54,7 +55,7 @@ def profile(
         progress: Whether a terminal or a notebook shows the progress. By default it does after a second.
 
     Returns:
-        The trace, held in memory until it is saved. That of ExecuTorch knows the methods, phases and shapes that ran.
+        The trace, held in memory until it is saved. An ExecuTorch trace knows the methods, phases and shapes that ran.
 
     Raises:
         UsageError: An argument is wrong, or the program cannot take the inputs.

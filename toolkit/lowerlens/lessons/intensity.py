@@ -63,8 +63,8 @@ def check_linear_work(answer: Any, tokens: int, inputs: int, outputs: int, weigh
     moved = weights + read + written
     if not _is_count(given_flops, flops):
         mistakes = {
-            "count a multiply-add once, and it is two operations": flops / 2,
-            f"are those of one token, and there are {tokens}": flops / tokens,
+            "count a multiply-add once, but it is two operations": flops / 2,
+            f"are those of one token, but there are {tokens}": flops / tokens,
             "are the bytes; the FLOPs come first": moved,
         }
         otherwise = f"are off. Each of the {count:,} weights is multiplied, and added, once for each token"
@@ -75,11 +75,11 @@ def check_linear_work(answer: Any, tokens: int, inputs: int, outputs: int, weigh
             "leave out the outputs, which are written": moved - written,
             "leave out the inputs, which are read": moved - read,
             "leave out the weights": read + written,
-            "read the weights again for each token. One reading serves them all": moved + (tokens - 1) * weights,
-            f"count the weights eight times over. One takes {weight_bits / 8:g} bytes": moved + 7 * weights,
-            f"give a weight a byte, and it has {weight_bits} bits": count + read + written,
-            "give an activation one byte, and a float32 has four": weights + (read + written) / _FLOAT32_BYTES,
-            f"have the activations of one token, and there are {tokens}": weights + (read + written) / tokens,
+            "read the weights again for each token. They are read once for all tokens": moved + (tokens - 1) * weights,
+            f"count the weights eight times over. One weight takes {weight_bits / 8:g} bytes": moved + 7 * weights,
+            f"count a byte for each weight, but a weight has {weight_bits} bits": count + read + written,
+            "count one byte for each activation, but a float32 has four": weights + (read + written) / _FLOAT32_BYTES,
+            f"include the activations of only one token, but there are {tokens}": weights + (read + written) / tokens,
         }
         otherwise = "are off. Add up the weights once, and the inputs and the outputs of every token"
         return wrong(f"your bytes {_mistake(given_bytes, moved, mistakes, otherwise, 'are')}.")
@@ -131,7 +131,7 @@ def check_intensity(answer: Any, trace: Trace, op: str) -> Feedback:
 def check_speed_limit(
     answer: Any, weights: int, weight_bits: int, prompt: int, gflop_per_s: float, gb_per_s: float
 ) -> Feedback:
-    """Check the most tokens a second that a device allows a model, if only its weights count.
+    """Check the most tokens per second that a model can reach on a device, counting only its weights.
 
     Args:
         answer: Tokens a second, under `prefill` and `decode`.
@@ -158,15 +158,18 @@ def check_speed_limit(
                 f"is what {other} allows, but {limit} takes longer": tokens / min(computing_s, moving_s),
                 "adds the two times. At best they overlap, and the longer one counts": tokens
                 / (computing_s + moving_s),
-                f"is runs a second, and a run takes {tokens} tokens": 1 / run_s,
+                f"is in runs per second, but a run handles {tokens} tokens": 1 / run_s,
                 "is the seconds that a run takes": run_s,
                 "is the seconds that a token takes": run_s / tokens,
-                "counts a multiply-add once, and it is two operations": tokens / max(computing_s / 2, moving_s),
-                "takes bits for bytes": tokens / max(computing_s, 8 * moving_s),
-                f"gives a weight a byte, and it has {weight_bits} bits": tokens
+                "counts a multiply-add once, but it is two operations": tokens / max(computing_s / 2, moving_s),
+                "confuses bits with bytes": tokens / max(computing_s, 8 * moving_s),
+                f"counts a byte for each weight, but a weight has {weight_bits} bits": tokens
                 / max(computing_s, moving_s * 8 / weight_bits),
             }
-            otherwise = "is off. Find how long a run's arithmetic takes, and its bytes; divide its tokens by the longer"
+            otherwise = (
+                "is off. Find how long a run's arithmetic takes, and how long moving its bytes takes. Then divide its "
+                "tokens by the longer time"
+            )
             return wrong(f"your figure for {phase} {_mistake(given[phase], tokens / run_s, mistakes, otherwise)}.")
         limits.append(f"{limit} holds {phase} to {tokens / run_s:,.0f}")
     return right(f"{', and '.join(limits)} tokens a second.")

@@ -273,7 +273,7 @@ def _greedy(order: Sequence[str], extra_bytes: Mapping[str, int], budget_bytes: 
 
 @checker("a list of the layers to leave in float")
 def check_choice(answer: Any, extra_bytes: Mapping[str, int], budget_bytes: int, output_sqnr: Measure) -> Feedback:
-    """Check for the layers to leave in float that give the best output within a budget. Every choice that fits is run.
+    """Check that the layers left in float give the best output within a budget. Every choice that fits is run.
 
     Args:
         answer: The names of those layers.

@@ -134,7 +134,7 @@ def check_streams(answer: Any, steps: Steps, streams: int) -> Feedback:
 
 @checker("a list with an (allocation, offset, size) for each virtual buffer")
 def check_slices(slices: Any, program: Executable, alignment: int) -> Feedback:
-    """Check for aligned slices of allocation 0 that hold every virtual buffer apart.
+    """Check for aligned slices of allocation 0 that hold every virtual buffer without overlap.
 
     Args:
         slices: The answer: an (allocation, offset, size) for each virtual buffer.

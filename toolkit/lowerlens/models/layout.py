@@ -49,7 +49,7 @@ CATEGORIES = {
     "padding": "padding",
 }
 
-# Waste below this share of the file is not the story.
+# Waste below this share of the file is left out of the headline.
 _NOTABLE_SHARE = 0.05
 
 

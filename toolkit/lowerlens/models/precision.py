@@ -56,7 +56,7 @@ class Quantization(Rewrite[A]):
 
     @property
     def scheme(self) -> dict[str, str | None]:
-        """Each layer's scheme by its module, with None for float32. `quantize` takes it, for the next export too."""
+        """Each layer's scheme by its module, with None for float32. `quantize` takes it, even for a later export."""
         return dict(self._scheme)
 
     def filter_fn(self, scheme: str, kind: str = LINEAR) -> Callable[[Any, str], bool]:
@@ -136,7 +136,7 @@ class Sensitivity(Model):
     """What each layer's quantization costs a program's outputs.
 
     Attributes:
-        scheme: The scheme that was asked of every layer.
+        scheme: The scheme that was requested for every layer.
         sqnr_db: The outputs' ratio of signal to noise with all layers quantized, over all batches.
         metric: The metric's mean over the batches with all layers quantized, or None.
     """

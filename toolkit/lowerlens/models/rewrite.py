@@ -104,11 +104,11 @@ class Rewrite(Model, Generic[A]):
 
         Args:
             inputs: Inputs to run as well, as for `record`, or a list of such batches. The figures of a lossy rewrite
-                are then of these alone, and the seeded inputs only look for a crash or a new NaN.
+                then come from these alone, and the seeded inputs only look for a crash or a new NaN.
             python: The Python, or the environment, that has ExecuTorch. By default this one.
             command: Another runner, as for `record`. It needs `{debug_buffer}`.
-            min_sqnr_db: The least ratio that each output must have. By default an exact rewrite must keep every bit,
-                a lossy one must only make no new NaN or infinity, and any other must reach 60 dB.
+            min_sqnr_db: The lowest SQNR that each output may have. By default an exact rewrite must keep every bit,
+                a lossy one must only avoid a new NaN or infinity, and any other must reach 60 dB.
             timeout_s: How long one process may take.
             inside: Whether to run the worst call again with every inner tensor exposed, which names the first wrong
                 node and ranks the layers. By default that is done if the outputs fail.
@@ -118,13 +118,13 @@ class Rewrite(Model, Generic[A]):
 
         Raises:
             RunnerError: The runtime is missing, or cannot run the original program.
-            UsageError: It is no rewrite of an ExecuTorch program, or an argument is wrong.
+            UsageError: It is not a rewrite of an ExecuTorch program, or an argument is wrong.
         """
         return verify_rewrite(self, inputs, python, command, min_sqnr_db, timeout_s, inside)
 
     @property
     def call(self) -> str:
-        """The Python that gives this result."""
+        """The Python code that gives this result."""
         return self._recipe.call
 
     @property

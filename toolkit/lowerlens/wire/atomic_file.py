@@ -61,7 +61,7 @@ def saving(path: PathLike, overwrite: bool) -> Iterator[IO[bytes]]:
         target = _target(path, overwrite)
         for other in group.saves:
             if other.target == target or (other.target.exists() and target.exists() and target.samefile(other.target)):
-                raise UsageError(f"{path}: is named for two outputs. Give each a path of its own. Nothing was changed.")
+                raise UsageError(f"{path} is named for two outputs. Give each a path of its own. Nothing was changed.")
         partial, file = _new_partial(target, group.cleanups)
         with file:
             yield file
@@ -97,13 +97,13 @@ def _write_failures(path: PathLike) -> Iterator[None]:
         yield
     except FileExistsError:
         raise FileError(
-            f"{path}: already exists. To replace it, pass overwrite=True (--overwrite on the command line)."
+            f"{path} already exists. To replace it, pass overwrite=True (--overwrite on the command line)."
         ) from None
     except OSError as error:
         reason = "it is a link that leads back to itself" if error.errno == errno.ELOOP else error.strerror
         if sys.platform == "win32" and isinstance(error, PermissionError):
             reason = "it is open in another program, or is read-only"
-        raise FileError(f"{path}: cannot be written: {reason}. Nothing was changed.") from error
+        raise FileError(f"{path} cannot be written: {reason}. Nothing was changed.") from error
 
 
 def check_target(path: PathLike, overwrite: bool) -> None:
@@ -117,7 +117,7 @@ def _target(path: PathLike, overwrite: bool) -> Path:
     target = Path(os.path.realpath(as_path(path)))
     with suppress(FileNotFoundError):
         if not stat.S_ISREG(target.stat().st_mode):
-            raise FileError(f"{path}: is a folder or a device. Give the name of a file.")
+            raise FileError(f"{path} is a folder or a device. Give the name of a file.")
         if not overwrite:
             raise FileExistsError
     return target
@@ -216,7 +216,7 @@ def _undone_on_failure(save: _Save) -> Iterator[None]:
                 cleanups.pop_all()
                 kept = f" Its old content is in {previous}." if has_previous else ""
                 raise FileError(
-                    f"{save.path}: was written, but another file of the same save was not, and this one could not be "
+                    f"{save.path} was written, but another file of the same save was not, and this one could not be "
                     f"put back: {error.strerror}.{kept}"
                 ) from error
             raise

@@ -41,7 +41,7 @@ def decompress(data: bytes, codec: str) -> bytes:
         kept, total = BytesIO(), 0
         for chunk in _chunks(data, codec):
             total += len(chunk)
-            check_limit("decompressed_bytes", total - len(data), "what decompression adds")
+            check_limit("decompressed_bytes", total - len(data), "the number of bytes that decompression adds")
             if total <= _KEPT_BYTES:
                 kept.write(chunk)
         return kept.getvalue() if total <= _KEPT_BYTES else b"".join(_chunks(data, codec))
@@ -85,7 +85,7 @@ def _zlib_chunks(data: memoryview, step_bytes: int) -> Iterator[bytes]:
 
 def decompress_block(data: memoryview, codec: str, size: int) -> bytes:
     """Decode a block whose size is stored outside it."""
-    check_limit("decompressed_bytes", size - len(data), "what decompression adds")
+    check_limit("decompressed_bytes", size - len(data), "the number of bytes that decompression adds")
     with parser_failures(f"holds a damaged {codec} block", OSError, pa.ArrowException):
         block: bytes = pa.Codec(codec).decompress(data, size, asbytes=True)
     return block
@@ -102,7 +102,7 @@ def open_zip(source: Source) -> zipfile.ZipFile:
 
 
 def read_member(archive: zipfile.ZipFile, name: str) -> bytes:
-    check_limit("decompressed_bytes", archive.getinfo(name).file_size, f"the size of {name}")
+    check_limit("decompressed_bytes", archive.getinfo(name).file_size, f"the size of {name} in bytes")
     with parser_failures(_PROBLEM, *ZIP_FAILURES):
         return archive.read(name)
 

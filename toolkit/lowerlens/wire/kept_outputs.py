@@ -50,6 +50,6 @@ def read_outputs(path: Path) -> dict[str, KeptOutputs]:
     for method in (name.removesuffix(_INPUTS) for name in archive.names if name.endswith(_INPUTS)):
         arrays = list(map(archive.array, takewhile(names.__contains__, (f"{method}:{at}" for at in count()))))
         if any(each.dtype.kind not in "biufc" for each in arrays):
-            raise FormatError(f"{path}: holds other things than numbers, so no recording wrote it.")
+            raise FormatError(f"{path} holds something other than numbers, so no recording wrote it.")
         by_method[method] = KeptOutputs(archive.array(method + _INPUTS).tobytes(), arrays)
     return by_method

@@ -14,7 +14,7 @@ from lowerlens.base.errors import LimitError, UsageError
 class Limits:
     """Caps on what a file may ask for. Assign to a field of `lowerlens.limits` to raise or lower that cap.
 
-    A file that passes one raises `LimitError`. Each starts from its environment variable, such as
+    A file that exceeds one raises `LimitError`. Each cap starts from its environment variable, such as
     `LOWERLENS_LIMIT_ROWS`, and an assignment sets that too, so that child processes have the same caps.
 
     Attributes:
@@ -22,7 +22,7 @@ class Limits:
         rows: The rows that a file may claim beyond what its size accounts for.
         depth: How deeply its parts may nest.
         line_length: The characters in one line of text.
-        compression_layers: How many times over it may be compressed.
+        compression_layers: How many layers of compression it may have.
     """
 
     # What unpacking may add to a file. Weights hardly compress, so a large packed program stays far below this.

@@ -1,4 +1,4 @@
-"""The one lock on a file or a folder, by which a writer tells work in progress from what a dead process left."""
+"""The one lock on a file or a folder. It lets a writer tell work in progress from what a dead process left."""
 
 import errno
 import os
@@ -37,7 +37,7 @@ def turn_at(path: Path, patience_s: float) -> Iterator[None]:
                 yield
                 return
         time.sleep(_POLL_S)
-    raise TimeoutError(errno.ETIMEDOUT, "another save is still at work on it")
+    raise TimeoutError(errno.ETIMEDOUT, "another save is still writing it")
 
 
 def _take_turn(path: Path, cleanups: ExitStack) -> bool:

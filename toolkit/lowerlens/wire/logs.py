@@ -44,7 +44,8 @@ _PREFIXES = (
 # Most lines of IR are indented or start with @, and no prefix does but a quotation's. That spares trying each form.
 _PREFIX = re.compile(rf"(?!@|  ++[^>])(?:(?:{'|'.join(_PREFIXES)}) ?)++")
 _PROCESS = re.compile("|".join(_PROCESSES))
-# `srun --label`, `mpiexec -prepend-rank` and Docker Compose. Other text starts so too, so these must be the rule.
+# `srun --label`, `mpiexec -prepend-rank` and Docker Compose. Other text can start like this too, so these count only if
+# most lines have one.
 _LABEL = re.compile(r" *+[0-9]{1,6}:(?: |$)|\[[0-9]{1,6}\](?: |$)|[\w.-]{1,80}[-_][0-9]{1,6} ++\|(?: |$)")
 _STRING = re.compile(r"""\s*+(['"])(?=[^\n]*\\n)([^\n]*+)\s*+""")
 _ESCAPE = re.compile(r"""\\(x1b|[nt\\'"])""")

@@ -1,5 +1,6 @@
-"""The list that a recording leaves in each of its folders, by which a gate knows what must be there, and a
-later recording what it may remove.
+"""The list of files that a recording leaves in each of its folders.
+
+A gate learns from it what must be there, and a later recording learns what it may remove.
 """
 
 import hashlib

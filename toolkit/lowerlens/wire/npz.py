@@ -29,7 +29,7 @@ class Npz:
             self._archive = open_zip(source)
             # What torch.save writes is a zip file too.
             if not all(member.endswith(_SUFFIX) for member in self._archive.namelist()):
-                raise FileError(f"is an archive of other things than arrays. {ADVICE}")
+                raise FileError(f"is an archive of something other than arrays. {ADVICE}")
         self.names = [member.removesuffix(_SUFFIX) for member in self._archive.namelist()]
 
     def header(self, name: str) -> ArrayHeader:

@@ -32,7 +32,7 @@ def read_records(stream: memoryview) -> list[memoryview]:
         if at + size > len(data):
             raise _damaged(f"a riegeli chunk lacks its last {at + size - len(data):,} bytes")
         decoded += decoded_size
-        check_limit("decompressed_bytes", decoded, "the decompressed size")
+        check_limit("decompressed_bytes", decoded, "the decompressed size in bytes")
         if kind == b"r":
             records += _chunk_records(data[at : at + size], int.from_bytes(count, "little"), decoded_size)
         elif kind not in b"smp":  # Signature, metadata and padding.

@@ -14,7 +14,8 @@ _COMMENT = re.compile(r"/\*(?s:.*?)(?:\*/|\Z)|//.*")
 _BYTE_LITERAL = re.compile(r"-?(?:0[xX][0-9a-fA-F]{1,2}|0[0-7]{0,3}|[1-9][0-9]{0,2})[uU]?")
 # A log puts this much before a dump, at most.
 _SEARCHED_LETTERS = 2**16
-# By chance, three line feeds all follow a carriage return in one file of 16 million.
+# If this many line feeds all follow a carriage return, the file was converted. By chance, that happens in one file of
+# 16 million.
 _ENOUGH = 3
 
 
@@ -47,7 +48,7 @@ def c_array_payload(text: str, identifier: re.Pattern[bytes]) -> bytes | None:
         raise FormatError("is a C array that is cut off: it has no closing brace. Copy it again.")
     data = _c_bytes(found[0][:-1].strip().removesuffix(",").split(","))
     if data is None:
-        raise FormatError("is a C array with an item that is no byte. Write it again, as with `xxd -i`.")
+        raise FormatError("is a C array with an item that is not a byte. Write it again, as with `xxd -i`.")
     return data
 
 

@@ -72,7 +72,7 @@ def marks_of(accuracy: Accuracy) -> Marks:
     # Outputs alone have no order in which one could be the first to go wrong.
     first = None if has_only_outputs(accuracy) else first_wrong(compared_of(accuracy).points)
     threshold = accuracy.threshold_db if accuracy.threshold_db <= high else None
-    caption = "each output of each run" if has_only_outputs(accuracy) else "each tensor, in running order"
+    caption = "each output of each run" if has_only_outputs(accuracy) else "each tensor, in the order of execution"
     caption = f"Signal to noise of {caption}{'' if threshold is None else '; the dashed line is the threshold'}"
     return Marks(heights, pd.Series(kinds, dtype="str"), float(low), float(high + _GAP_DB), first, threshold, caption)
 

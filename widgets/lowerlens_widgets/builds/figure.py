@@ -106,4 +106,6 @@ def _draw_scatter(axes: Axes, result: Comparison, measures: Sequence[Measure]) -
         figures.name_points(axes, np.stack([xs, ys], 1), dict(enumerate(names)))
     axes.set_xlabel(figures.plain(data.axis_title(measures[0])), fontsize=8, color=figures.MUTED)
     lacking = f". It leaves out {listed(builds['build'][~is_drawn], 3)}" * (not is_drawn.all())
-    figures.caption(axes, f"{data.axis_title(measures[1])}. No other build beats the green ones in these two{lacking}")
+    figures.caption(
+        axes, f"{data.axis_title(measures[1])}. No other build beats the green ones on these two measures{lacking}"
+    )

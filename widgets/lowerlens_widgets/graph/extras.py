@@ -1,4 +1,4 @@
-"""The boxes of a graph that are no steps: inputs, outputs, what a step holds, and the ops of a diff's other side."""
+"""The boxes of a graph that are not steps: inputs, outputs, what a step holds, and the ops of a diff's other side."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

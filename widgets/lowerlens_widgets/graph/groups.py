@@ -1,4 +1,4 @@
-"""The ways to group a schedule's graph, what its steps and groups come to, and which groups are open at first."""
+"""The ways to group a schedule's graph, the totals of its steps and groups, and which groups are open at first."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A schedule as rows: its steps less the bookkeeping and the repeats, the edges between those, and the x of each."""
+"""A schedule as rows: its steps without bookkeeping and repeats, the edges between them, and the x position of each."""
 
 from bisect import bisect_right
 from collections import defaultdict

@@ -47,7 +47,8 @@ _WAYS = {
     "repeat": "where ops repeat (a guess)",
     "fused": "what is fused into them",
 }
-# The tree table's rows: the picture needs the first number, it opens to the second, and scrolls past the last.
+# Rows of the tree table: the fewest that the picture needs, how many it opens with, and how many it shows before it
+# scrolls.
 _LEAST_ROWS, _OPENED_ROWS, _MOST_ROWS = 11, 17, 21
 
 
@@ -57,7 +58,7 @@ def footnote(layers: Layers, measure: str) -> str:
     if measure == "weight_bytes":
         names = _naming_note(layers.weights.sort_values("module_from").drop_duplicates("weight"), "weights")
     if is_partial(layers, measure):
-        names = f"≥ reads at least: that total leaves out what could not be counted, so no shares are given. {names}"
+        names = f"≥ means at least. Such a total leaves out what could not be counted, so no shares are given. {names}"
     return f"{_measure_note(layers, measure) if measure in MEASURE_NAMES else ''} {names}".strip()
 
 
@@ -74,13 +75,15 @@ def _measure_note(layers: Layers, measure: str) -> str:
     if measure == "ram_bytes":
         return (
             "Estimated RAM after loading, without the weight cache. An arena or a workspace is charged to the "
-            "operations whose results fill it at its fullest."
+            "operations whose results are in it at its peak."
         )
     weights = layers.weights
     is_shared = len(weights.drop_duplicates(["weight", "module"])) > weights["weight"].nunique()
-    shared = " One that modules share counts in each of them, and once in their parent." if is_shared else ""
+    shared = " A weight that modules share counts in each of them, and once in their parent." if is_shared else ""
     unsized = weights["weight"][weights["size_bytes"].isna()].nunique()
-    return f"Weights, as they are stored.{shared}" + (f" The size of {unsized:,} is not known." if unsized else "")
+    return f"Weights, as they are stored.{shared}" + (
+        f" For {unsized:,} of them, the size is not known." if unsized else ""
+    )
 
 
 def _run_note(ops_ns: float, run_ns: float | None) -> str:
@@ -99,9 +102,16 @@ def _left_over_note(operations: pd.DataFrame) -> str:
     if left_over <= _LEAST_LEFT_OVER * times.sum():
         return ""
     too_short = int((times[operations["node"].notna()] == 0).sum())
-    nodes = f"; its clock is too coarse for {counted(too_short, 'node')}, whose time is in there" if too_short else ""
+    nodes = (
+        f". The clock is too coarse for {counted(too_short, 'node')}, whose time is included in that"
+        if too_short
+        else ""
+    )
     share = format_share(left_over, times.sum())
-    return f"{share} of the operations' time is {LEFT_OVER}: in a delegate's calls, but in none of their nodes{nodes}."
+    return (
+        f"{share} of the operations' time is {LEFT_OVER}: it is spent in a delegate's calls, but in none of their "
+        f"nodes{nodes}."
+    )
 
 
 def _naming_note(table: pd.DataFrame, noun: str) -> str:

@@ -28,7 +28,7 @@ def roofline_note(layers: Layers, points: pd.DataFrame) -> str:
     if reasons:
         return f"No operation that has FLOPs can be placed on a roofline. It leaves out {reasons}."
     if flops.isna().all():
-        return "A roofline needs the FLOPs of the operations, and a file of times has none. Load it with program=."
+        return "A roofline needs the FLOPs of the operations, and this file holds only times. Load it with program=."
     unknown = f" The FLOPs of {counted(int(flops.isna().sum()), 'operation')} are not known." if flops.hasnans else ""
     return f"A roofline shows matrix products, convolutions and attention, and none was found here.{unknown}"
 

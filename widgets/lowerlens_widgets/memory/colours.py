@@ -21,7 +21,7 @@ ROLE_FILLS = {
     "constants": 8,
 }
 _STAGE_FILLS = {"forward": 0, "recompute": 3, "backward": 1}
-# Modules are taken as deep as leaves no more than this share of the picture grey.
+# Modules are coloured at the deepest level that leaves no more than this share of the picture grey.
 _MOST_GREY = 0.2
 
 

@@ -28,7 +28,9 @@ from lowerlens_widgets.shell.scene import Scene, legend_data
 GAIN_TITLES = {"metric_gain": "Gain in the metric", "gain_db": "Gain in SQNR"}
 TRIAL_TITLES = {"metric": "The metric", "sqnr_db": "SQNR of the worst output"}
 BYTES_TITLE = "Bytes that it adds to the file"
-BANDS_CAPTION = "Each layer's weights, in running order and to scale. A weight that layers share is drawn for each"
+BANDS_CAPTION = (
+    "Each layer's weights, to scale and in the order of execution. A shared weight is drawn for each of its layers"
+)
 _UNCHANGED = "unchanged"
 _SCHEME_FILLS = dict(zip(SCHEMES, (2, 0, 5, 3), strict=True)) | {_UNCHANGED: NEUTRAL}
 _OUTCOME_FILLS = {"meets the floor": 2, "misses it": 1}
@@ -117,7 +119,7 @@ def sensitivity_scene(sensitivity: Sensitivity) -> Scene:
         "keeps": _keeps(sensitivity),
         "notes": _notes(sensitivity.findings),
         "overview": {
-            "title": f"With {sensitivity.scheme} asked of every layer",
+            "title": f"With {sensitivity.scheme} requested for every layer",
             "facts": [
                 ["SQNR", format_db(measured.sqnr_db)],
                 ["metric", None if measured.metric is None else f"{measured.metric:.5g}"],

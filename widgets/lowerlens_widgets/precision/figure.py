@@ -99,7 +99,7 @@ def plot_quantization(quantization: Quantization[Any]) -> Figure:
     heights = [_ROW_INCHES * max(len(shown), 3)] + [_SCATTER_INCHES] * (trials is not None)
     figure, (bars, *more) = _new_figure(quantization, heights, _note_lines(quantization.findings))
     _draw_layers(bars, shown)
-    cut = f"; the {len(shown)} of {len(changes):,} that are largest after" * (len(shown) < len(changes))
+    cut = f"; the {len(shown)} of {len(changes):,} that are largest afterwards" * (len(shown) < len(changes))
     figures.caption(bars, f"Each layer's weights, outlined before and filled after{cut}")
     if trials is not None:
         _draw_trials(more[0], data.whole_trials(trials))
@@ -138,4 +138,4 @@ def _draw_trials(axes: Axes, trials: pd.DataFrame) -> None:
             axes.annotate(f"Chosen: {trial['label']}", point, (-9 if is_late else 9, 9), **side, **figures.TEXT)
     figures.bytes_axis(axes.xaxis, np.ptp(axes.get_xlim()))
     title = f"{data.TRIAL_TITLES[measure]} against the file's size"
-    figures.caption(axes, f"{title}. Filled ones meet the floor, and diamonds are checks")
+    figures.caption(axes, f"{title}. Filled marks meet the floor, and diamonds are checks on held-out batches")

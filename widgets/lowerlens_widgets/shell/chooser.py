@@ -51,7 +51,7 @@ def _listing(typed: str) -> dict[str, Any]:
         found.sort(key=lambda each: (not each.is_dir(), each.name.casefold()))
         entries = [_entry(each) for each in found[:_MOST_ENTRIES]]
     except (OSError, RuntimeError, ValueError) as error:
-        raise FileError(f"{typed or 'This folder'}: cannot be listed: {error}.") from error
+        raise FileError(f"{typed or 'This folder'} cannot be listed: {error}.") from error
     more = len(found) - len(entries)
     return {"folder": printable(str(folder)), "parent": str(folder.parent), "entries": entries, "more": more}
 
@@ -91,4 +91,4 @@ class Chooser:
             with files[number].open("ab") as file:
                 file.write(chunk)
         except OSError as error:
-            raise FileError(f"{name}: cannot be stored in the kernel's temporary folder: {error.strerror}.") from error
+            raise FileError(f"{name} cannot be stored in the kernel's temporary folder: {error.strerror}.") from error

@@ -99,7 +99,10 @@ def _without_elements(scene: Scene, frame: str) -> Scene:
         columns = [masked if column["title"] == "attributes" else column for column in columns]
     if not (left_out := [column["title"] for column in columns if column["title"] in _ELEMENTS]):
         return replace(scene, data={**scene.data, "columns": columns})
-    message = f"A page holds no tensor's values. `lowerlens table FILE {frame}` gives {listed(left_out)} too."
+    message = (
+        f"An exported page does not hold the values of tensors. `lowerlens table FILE {frame}` gives "
+        f"{listed(left_out)} too."
+    )
     kept = [column for column in columns if column["title"] not in left_out]
     return replace(scene, data={**scene.data, "columns": kept, "messages": [message]})
 

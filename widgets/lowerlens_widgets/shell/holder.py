@@ -56,7 +56,8 @@ class Holder(Answering):
 
     selection = traitlets.Any([]).tag(sync=True, to_json=_sent_selection)
     _layout = traitlets.Dict().tag(sync=True)
-    # marimo runs dependent cells only for a change that comes from the browser, which so counts the kernel's changes.
+    # marimo reruns dependent cells only for a change that comes from the browser, so the browser counts the kernel's
+    # changes here.
     _changes_seen = traitlets.Int().tag(sync=True)
 
     def __init__(self, module: str = "shell/js/holder.js", **traits: Any) -> None:

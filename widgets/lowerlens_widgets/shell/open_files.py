@@ -1,7 +1,7 @@
 """Which files an explorer has open, after some more were chosen.
 
 An upload has no folder in which to find its companions, so it is opened with the open files that it can join.
-A debug buffer and a checkpoint are no artifacts, and go to the files that take them.
+A debug buffer and a checkpoint are not artifacts, and go to the files that take them.
 """
 
 from collections import Counter
@@ -72,7 +72,7 @@ def open_files(sources: Sequence[Any], before: OpenFiles, are_uploads: bool = Fa
     # A checkpoint stays for as long as a program that it names does.
     checkpoint = shards or (before.checkpoint if any(_takes(each.artifact, "weights") for each in kept) else ())
     if shards and not any(_takes(each.artifact, "weights") for each in files):
-        raise UsageError(f"{shards[0]}: is a checkpoint, which names the weights of a program. Open the .pte first.")
+        raise UsageError(f"{shards[0]} is a checkpoint, which names the weights of a program. Open the .pte first.")
     notes = [f"The checkpoint that names the weights is {_names(shards)}."] if shards else []
     if kept and new:
         notes.append(f"The upload is opened together with {_names(each.artifact.name for each in kept)}.")
@@ -159,12 +159,12 @@ def _trace_of(buffer: str, files: Sequence[OpenFile]) -> int:
     ]
     if not traces:
         raise ForeignError(
-            f"{buffer}: is no file that lowerlens reads by itself. If it is a debug buffer, open its trace first."
+            f"{buffer} is not a file that lowerlens reads by itself. If it is a debug buffer, open its trace first."
         )
     named = [at for at in traces if PurePath(buffer).name.startswith(f"{stem_of(files[at].artifact.name)}.")]
     if len(fitting := named or traces) > 1:
         theirs = _names(files[at].artifact.name for at in fitting)
-        raise UsageError(f"{buffer}: can be the debug buffer of any of {theirs}. Open it with only its own trace.")
+        raise UsageError(f"{buffer} can be the debug buffer of any of {theirs}. Open it with only its own trace.")
     return fitting[0]
 
 

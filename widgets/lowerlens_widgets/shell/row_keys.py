@@ -1,4 +1,4 @@
-"""Names for a scene's rows that outlast a control, so that a selection does. A page uses `carriedRows`."""
+"""Names for a scene's rows that stay the same when a control changes, so that a selection survives that."""
 
 from collections.abc import Sequence
 from typing import Any

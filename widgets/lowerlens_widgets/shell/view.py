@@ -20,7 +20,7 @@ from lowerlens_widgets.shell.scene import Scene, encode, pack
 from lowerlens_widgets.shell.selection import as_selection, items_of
 from lowerlens_widgets.shell.static_image import display_with_image
 
-_OUR_BUG = "That failed through a bug in lowerlens. The traceback is in JupyterLab's log console."
+_OUR_BUG = "That failed because of a bug in lowerlens. The traceback is in JupyterLab's log console."
 _MOST_SENT_ROWS = 2000
 
 
@@ -128,7 +128,7 @@ class View(Answering):
                 if not path.strip():
                     raise UsageError("Type the name of a file to save the result in.")
                 if not overwrite and os.path.isfile(as_path(path.strip())):  # noqa: PTH113
-                    raise FileError(f"{path.strip()}: already exists. Tick overwrite to replace it.")
+                    raise FileError(f"{path.strip()} already exists. Tick overwrite to replace it.")
                 saved: Path = self.subject.after.save(path.strip(), overwrite=overwrite)
                 return {"said": printable(f"Saved as {saved.expanduser().resolve()}")}
         return None

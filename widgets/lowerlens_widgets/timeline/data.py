@@ -17,8 +17,8 @@ from lowerlens_widgets.timeline.flames import call_names, lanes_of, left_heavy
 from lowerlens_widgets.timeline.windows import Tiles
 
 _DESCRIBED = ("name", "label", "op", "backend", "module", "instruction", "detail", "source")
-# A span takes about 25 bytes. A view in a notebook is sent a trace whole up to the first count, and a page up to the
-# second.
+# A span takes about 25 bytes. A view in a notebook gets the whole trace up to `_MOST_SENT` spans, and a page up to
+# `_MOST_ON_PAGE`.
 _MOST_SENT, _MOST_ON_PAGE = 80_000, 2_000_000
 # Each summary that a longer trace opens with has at most twice this many spans, and a page's has four times that.
 _SUMMARY_SPANS = 12_000

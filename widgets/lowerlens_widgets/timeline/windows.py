@@ -1,7 +1,7 @@
 """The kernel's side of the timeline view: tiles of spans for a window of time, and answers that cover every span.
 
-A tile holds real spans. Where they are too many it has a `grain`, and of those shorter than that only one for each
-grain of time. Its times count from the trace's first event, which keeps them exact in a double.
+A tile holds real spans. If there are too many, it has a `grain`, and keeps only one of the shorter spans for each grain
+of time. Its times count from the trace's first event, which keeps them exact in a double.
 """
 
 from collections.abc import Mapping, Sequence

@@ -79,8 +79,8 @@ def test_a_float_embedding_is_named_only_in_a_quantized_model():
         ("first_axis", "softmax only over the last dimension", False),
         ("slice_at_position", "slice only with sizes and positions that are fixed", False),
         # A convolution under weight_norm, and one whose filter is an input.
-        ("normed_filter", "computed at every call, from other weights alone", True),
-        ("given_filter", "given or computed at run time", False),
+        ("normed_filter", "computed from other weights at every call", True),
+        ("given_filter", "are inputs or are computed at run time", False),
     ],
 )
 def test_a_kernel_that_xnnpack_cannot_take_is_given_its_cause(method, cause, is_movable):
@@ -111,14 +111,14 @@ def test_no_cause_and_no_rewrite_is_claimed_for_another_backend():
 def test_the_guard_of_attention_is_offered_the_exact_rewrite_before_a_change_of_source(names):
     findings = sample("bert.etdp.gz", program="bert.pte", **names).findings
     message = findings.query("code == 'outside_delegate'")["message"].iloc[0]
-    assert message.index("wholly masked") < message.index(EXACT) < message.index("attn_implementation")
+    assert message.index("fully masked") < message.index(EXACT) < message.index("attn_implementation")
 
 
 def test_the_kernels_of_a_guard_that_tests_for_something_else_are_offered_no_rewrite():
     program = with_numbers(sample("bert.pte"), -float("inf"), -1e4)
     findings = ll.load(ll.sample("bert.1.etdp.gz"), program=program).findings
     message = findings.query("code == 'outside_delegate'")["message"].iloc[0]
-    assert "wholly masked" in message and EXACT not in message
+    assert "fully masked" in message and EXACT not in message
     assert "attention_guard" not in set(ll.pte.optimize(program).changes["pass_name"])
 
 

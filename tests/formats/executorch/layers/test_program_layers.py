@@ -173,7 +173,7 @@ def test_the_view_says_what_much_unexplained_time_is():
     llama, bert = (
         sample(f"{name}.etdp.gz", program=f"{name}.pte", etrecord=f"{name}.etrecord") for name in ("llama", "bert")
     )
-    assert "in none of their nodes; its clock is too coarse" in footnote(llama.layers("decode"), "time_ns")
+    assert "in none of their nodes. The clock is too coarse" in footnote(llama.layers("decode"), "time_ns")
     assert "unexplained" not in footnote(bert.layers(), "time_ns")
 
 

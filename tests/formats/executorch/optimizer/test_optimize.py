@@ -83,7 +83,7 @@ def test_passes_are_chosen_and_left_out_by_name(bert):
 def test_an_inexact_result_names_the_backend_that_it_now_needs_and_stores_a_tied_weight_once():
     path = ll.sample("transformer_portable.pte")
     rewrite = ll.pte.optimize(path, exact=False)
-    assert "must now also have XnnpackBackend" in rewrite.headline and not rewrite.is_exact
+    assert "must now also link XnnpackBackend" in rewrite.headline and not rewrite.is_exact
     assert rewrite.after.layout().regions["size_bytes"].sum() <= 1.01 * path.stat().st_size
     assert rewrite.after.layers().operations["flops"].sum() == rewrite.before.layers().operations["flops"].sum()
 

@@ -130,7 +130,7 @@ def test_a_blob_inside_the_tables_is_never_freed():
 def test_a_total_that_leaves_something_out_says_so():
     opaque = with_backend(sample("mobilenet_xnnpack.pte"), "BoardBackend").ram()
     assert (opaque.is_whole, opaque.left_out) == (False, ("BoardBackend working memory",))
-    assert re.fullmatch("At least .*; this leaves out BoardBackend working memory", opaque.headline)
+    assert re.fullmatch("At least .*. This leaves out BoardBackend working memory", opaque.headline)
     assert sample("mlp_vulkan.pte").ram().left_out == ("some Vulkan scratch",)
     path = GOLDEN / "delegates/ethosu_u85_mlp_external.pte"
     assert ll.load(path.read_bytes()).ram().left_out == ("Ethos-U blob and weights",)

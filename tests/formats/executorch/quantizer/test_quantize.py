@@ -124,7 +124,7 @@ def test_layers_that_can_take_nothing_are_listed(program, reason):
 
 def test_a_backend_that_cannot_be_read_is_not_passed_over_in_silence():
     result = ll.pte.quantize(with_backend(ll.load(bytes_of(bert())), "BoardBackend"))
-    assert set(result.changes["kind"]) == {"embedding"} and "more layers may lie there" in result.headline
+    assert set(result.changes["kind"]) == {"embedding"} and "it may hold more layers" in result.headline
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_a_stored_scheme_of_version_1_opens(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ('{"*": "int8"}', "is no scheme"),
+        ('{"*": "int8"}', "is not a scheme file"),
         ('{"format": "lowerlens scheme", "format_version": 2, "scheme": {}}', "version 2"),
         ("{", "cut off"),
     ],

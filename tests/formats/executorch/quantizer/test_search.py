@@ -130,7 +130,7 @@ def test_the_fastest_is_not_the_smallest(runtime):
         ({"min_metric": 0.9}, "needs a metric"),
         ({"metric": "cosine", "min_metric": 1.5}, "the original itself has 1"),
         ({"metric": lambda before, after: after, "min_metric": 1}, "one number"),
-        ({"metric": "perplexity", "min_metric": 0.9}, "gives logits"),
+        ({"metric": "perplexity", "min_metric": 0.9}, "first output is the logits"),
         ({"min_sqnr_db": 20, "goal": "speed"}, "size or time"),
     ],
 )

@@ -51,9 +51,9 @@ def test_stale_traces_and_values_go_and_the_users_files_stay(tmp_path, mine):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("candidate/m.pte", "own", "m.pte: has changed since it was recorded"),
-        ("baseline_values/m.pte", "own", "m.pte: has changed since it was recorded"),
-        ("candidate/phone.etdp", "own", "phone.etdp: is not of the recording"),
+        ("candidate/m.pte", "own", "m.pte has changed since it was recorded"),
+        ("baseline_values/m.pte", "own", "m.pte has changed since it was recorded"),
+        ("candidate/phone.etdp", "own", "phone.etdp does not belong to the recording"),
         ("candidate/m.ptd", "own", "m.ptd is in the way"),
         ("candidate/.recording.json", "[", "its manifest cannot be used. Move it away"),
         ("candidate/.recording.json", '{"version": 2}', "of version 2"),

@@ -113,7 +113,7 @@ def test_given_inputs_reach_both_sides_in_every_form(given, tmp_path):
         ({"inputs": [IMAGE, IDS + 0.5, IDS]}, "Input 2 .* is int64, which cannot hold"),
         ({"inputs": [IMAGE * 1e6, IDS, IDS]}, "candidate's 'forward' is float16, which cannot hold"),
         ({"inputs": {"forward": IMAGE, "decode": IMAGE}}, "inputs names decode"),
-        ({"tokens": 4}, "tokens= is for a method with a cache"),
+        ({"tokens": 4}, "tokens= applies only to a method that has a cache"),
     ],
 )
 def test_inputs_that_do_not_fit_are_refused(given, settings, message):
@@ -160,7 +160,7 @@ def test_an_npz_with_names_goes_by_them(given, unrecorded, tmp_path):
 @pytest.mark.parametrize(
     ("method", "inputs", "message"),
     [
-        ("forward", {"left": A, "rihgt": B}, "has 'rihgt', but 'forward' calls the inputs that are left right"),
+        ("forward", {"left": A, "rihgt": B}, "has 'rihgt', but 'forward' names its remaining inputs right"),
         ("nested", {"z": A, "batch_z": A, "mask": C, "Bias": D}, "two values for 'batch_z'"),
         ("nested", {"z": A, "a": B, "scale": 3, "mask": C}, "Each tensor needs a value"),
     ],
@@ -191,7 +191,7 @@ def test_nothing_is_unpickled(given, tmp_path):
     with zipfile.ZipFile(tmp_path / "torch.pt", "w") as archive:
         archive.writestr("archive/data.pkl", pickle.dumps(IMAGE))
     for name in ("objects.npy", "plain.pkl", "torch.pt"):
-        with pytest.raises(ll.LowerlensError, match=f"{name}: .*nothing is unpickled"):
+        with pytest.raises(ll.LowerlensError, match=f"{name} .*nothing is unpickled"):
             given(MIXED, inputs=tmp_path / name)
 
 

@@ -171,10 +171,10 @@ def test_a_data_file_is_found_or_given_and_never_guessed(tmp_path):
         ({"command": "./no-such-runner {trace}"}, "could not be started: ./no-such-runner"),
         ({"command": "false {trace} && true"}, "without a shell"),
         ({"python": sys.executable}, "Give one of them"),
-        ({"command": None, "python": "no/such/python"}, "no/such/python: is neither a Python"),
+        ({"command": None, "python": "no/such/python"}, "no/such/python is neither a Python"),
         ({"inputs": [1]}, "would not reach it"),
         ({"processes": 0}, "processes must be a positive"),
-        ({"method": "decode"}, "no method 'decode' to run; it has forward"),
+        ({"method": "decode"}, "no method 'decode' to run. It has forward"),
         ({"baseline": ll.sample("tagger.etdp")}, "must be an ExecuTorch program"),
         ({"baseline": ll.sample("tagger.pte")}, r"takes \(float32\[1, 2, 8, 8\]\).*\(float32\[1, 3, 48, 48\]\)"),
     ],
@@ -187,7 +187,7 @@ def test_a_mistake_is_named(settings, message, tmp_path):
 
 def test_a_cut_off_program_is_not_run(tmp_path):
     (cut := tmp_path / "cut.pte").write_bytes(ll.sample("mobilenet_xnnpack.pte").read_bytes()[:-1000])
-    with pytest.raises(ll.LowerlensError, match=r"cut\.pte: is cut off"):
+    with pytest.raises(ll.LowerlensError, match=r"cut\.pte is cut off"):
         record(tmp_path / "out", candidate=cut)
 
 

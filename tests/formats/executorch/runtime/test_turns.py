@@ -65,9 +65,14 @@ def test_one_of_two_methods_that_look_alike_keeps_its_name(record):
 @pytest.mark.parametrize(
     ("program", "method", "flag", "message"),
     [
-        (NAMED, "scalars", "--method_name=nested", "ran 'nested', but was to run 'scalars'.*--method_name={method}"),
-        (NAMED, ["nested", "scalars"], "--method_name=nested", "ran 'nested', but was to run 'nested', 'scalars'"),
-        (NAMED, ["nested", "scalars"], "--method_name={method} --method_name=nested", "was to run 'scalars'"),
+        (
+            NAMED,
+            "scalars",
+            "--method_name=nested",
+            "ran 'nested', but should have run 'scalars'.*--method_name={method}",
+        ),
+        (NAMED, ["nested", "scalars"], "--method_name=nested", "ran 'nested', but should have run 'nested', 'scalars'"),
+        (NAMED, ["nested", "scalars"], "--method_name={method} --method_name=nested", "should have run 'scalars'"),
         (ALIKE, "prefill", "", "does not tell which of its methods ran"),
         (ALIKE, None, "", "does not tell which of its methods ran"),
         (ALIKE, None, "--cpu_threads={inputs}", "made 1 run where 8 of 'decode', 'prefill' were asked for"),
@@ -133,7 +138,10 @@ def test_values_are_logged_for_every_method(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("ran", "message"),
-    [(lambda _: "decode", "was to run 'prefill', but logged outputs of other shapes"), (lambda _: None, "no tensors")],
+    [
+        (lambda _: "decode", "should have run 'prefill', but logged outputs whose shapes differ"),
+        (lambda _: None, "no tensors"),
+    ],
 )
 def test_values_of_another_method_or_of_none_are_refused(ran, message, tmp_path, monkeypatch):
     with pytest.raises(ll.LowerlensError, match=message):

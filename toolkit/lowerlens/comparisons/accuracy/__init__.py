@@ -1,1 +1,1 @@
-"""Where the numbers of two runs part, layer by layer."""
+"""Where the numbers of two runs diverge, layer by layer."""

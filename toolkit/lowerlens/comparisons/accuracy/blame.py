@@ -257,7 +257,7 @@ class Blamer:
                 continue
             if pair.candidate.input is not None and pair.baseline.input is not None:
                 if pair.baseline.elements.dtype == pair.candidate.elements.dtype:
-                    raise self._other_inputs({pair.candidate.input}, "as the delegate was given it", figures)
+                    raise self._other_inputs({pair.candidate.input}, "where it enters the delegate", figures)
                 continue
             is_far = figures.sqnr_db is not None and figures.sqnr_db < _SAME_INPUT_DB
             if (
@@ -268,7 +268,7 @@ class Blamer:
                 and self._is_same_work(pair, stretch)
             ):
                 raise self._other_inputs(
-                    stretch.inputs, f"in what {pair.candidate.op} at {pair.candidate.instruction} makes of it", figures
+                    stretch.inputs, f"in the result of {pair.candidate.op} at {pair.candidate.instruction}", figures
                 )
 
     def _other_inputs(self, inputs: set[int], seen: str, figures: Metrics) -> MismatchError:

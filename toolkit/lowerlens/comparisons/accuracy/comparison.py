@@ -1,4 +1,4 @@
-"""`accuracy`: from two sides to their figures."""
+"""`accuracy`: open or run two sides, and measure how far their tensors differ."""
 
 import os
 import re
@@ -40,7 +40,7 @@ def accuracy(
     command: str | Sequence[PathLike] | None = None,
     timeout_s: float = 600,
 ) -> Accuracy:
-    """Find where the numbers of two runs on the same inputs part, and which layers' errors reach the outputs.
+    """Find where two runs on the same inputs diverge, and which layers' errors reach the outputs.
 
     Args:
         baseline: A `torch.nn.Module` or an ExecuTorch program, which is then run. Or a trace that was loaded with its
@@ -49,8 +49,8 @@ def accuracy(
             mapping of arrays, an .npz or a safetensors file.
         candidate: An ExecuTorch program in any form, which is run with its inner tensors exposed. Or a trace.
         threshold_db: A tensor diverges if its ratio of signal to noise is below this, or if it has a new NaN.
-        min_sqnr_db: The least ratio that each output must have for the result to have `passed`.
-        run: The one execution of each side to compare, counted from 0. By default all are compared.
+        min_sqnr_db: The lowest SQNR that each output may have for the result to pass.
+        run: The one run of each side to compare, counted from 0. By default all are compared.
         method: The methods to compare. By default those that were recorded, or else all of the program's.
         inputs: What a model or a program is run on, as for `record`. By default seeded inputs.
         python: The Python, or the environment, that has ExecuTorch. By default this one.
@@ -89,14 +89,16 @@ def accuracy(
         others, traces, wanted = ran.traces[0], ran.traces[-1], [ran.methods, ran.methods]
         eager = run_eagerly(baseline, ran.inputs) if is_live else eager
         if inputs is None:
-            message = "The inputs were only seeded, and real data can lose more or less. Give it as inputs=."
+            message = (
+                "The inputs were only seeded, and real data can lose more or less accuracy. Give real data as inputs=."
+            )
             ledger.findings.append(finding("inputs_seeded", message))
     else:
         traces, others = open_traces(candidate, "candidate"), [] if eager else open_traces(baseline, "baseline")
         wanted = [check_recordings(ledger, "candidate", [candidate])]
         wanted += [] if eager else [check_recordings(ledger, "baseline", [baseline])]
         if set(map(file_identity, others)) & set(map(file_identity, traces)):
-            message = "One trace stands for both sides, so this says nothing of another build."
+            message = "The same trace was given for both sides, so this says nothing about another build."
             ledger.findings.append(finding("same_traces", message, severity="warning"))
     new = executions_of(ledger, traces, run, methods or wanted[0])
     paired: Sequence[tuple[Execution | Eager, Execution]]
@@ -104,7 +106,9 @@ def accuracy(
         # Eager outputs are those of one call.
         paired, name = [(eager, each) for each in new.chosen[:1]], f"{label_of(traces[0])} against {eager.name}"
         check_methods(ledger, "candidate", new, new.chosen[:1])
-        message = f"Eager outputs are of one run, and the candidate has {len(new.chosen):,}. Choose it with run=."
+        message = (
+            f"The eager outputs come from one run, and the candidate has {len(new.chosen):,}. Choose one with run=."
+        )
         ledger.require(
             Evidence("runs", None, None, max(len(new.chosen), 1), len(paired)), finding("runs_unpaired", message)
         )
@@ -124,7 +128,7 @@ def _as_program(given: Any, side: str) -> Artifact | None:
 
 def _check_sides(runs_candidate: bool, runs_baseline: bool, is_eager: bool, options: tuple[Any, ...]) -> None:
     if runs_baseline and not runs_candidate:
-        raise UsageError("The baseline is still to be run, so the candidate must be a program, and not a trace.")
+        raise UsageError("The baseline still has to be run, so the candidate must be a program rather than a trace.")
     if runs_candidate and not (runs_baseline or is_eager):
         raise UsageError("The candidate is a program, so the baseline must be one too, or an eager model.")
     if runs_candidate and is_eager and options[0] is None:
@@ -161,7 +165,7 @@ def _compare(
 def _all_outputs(
     ledger: Ledger, paired: Sequence[tuple[Execution | Eager, Execution]], threshold_db: float
 ) -> tuple[list[OutputError], list[RunPair]]:
-    """The outputs of every execution, and for each method the one to look into: its first whose outputs diverge."""
+    """Compare the outputs of every execution, and pick for each method the first execution whose outputs diverge."""
     outputs, first, wrong = list[OutputError](), dict[str | None, RunPair](), dict[str | None, RunPair]()
     for other, execution in paired:
         old, new = other if isinstance(other, Eager) else other.read(), execution.read()

@@ -1,4 +1,4 @@
-"""What the modules of an eager model returned, and which logged tensor each of those is."""
+"""The outputs of an eager model's modules, and which logged tensor matches each."""
 
 import math
 import re
@@ -85,7 +85,7 @@ def _safe_elements(source: Source) -> Iterator[tuple[str, Elements]]:
 def _npz_elements(archive: Npz, name: str) -> Elements:
     dtype, dims = archive.header(name)
     if dtype.kind not in "biufc":
-        raise FormatError(f"has a member {name}.npy of {dtype}, which is no array of numbers. Save it as float32.")
+        raise FormatError(f"has a member {name}.npy of {dtype}, which is not an array of numbers. Save it as float32.")
     return Elements(dtype.name, dims, partial(archive.array, name))
 
 

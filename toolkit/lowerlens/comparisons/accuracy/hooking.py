@@ -43,7 +43,7 @@ def run_eagerly(model: Any, inputs: Sequence[ModelInput]) -> Eager:
         except Exception as error:
             raise UsageError(
                 f"The eager {type(model).__name__} failed on the program's inputs, with {type(error).__name__}: "
-                f"{error}. Give the very module that was exported."
+                f"{error}. Give the same module that was exported."
             ) from error
         ends = [each for each in leaves(result) if torch.is_tensor(each) or isinstance(each, bool | int | float)]
         outputs = {at: copied(each, "An output") for at, each in enumerate(ends)}

@@ -1,6 +1,6 @@
-"""Which logged tensor or output of one side is which of the other, and how far apart the outputs are.
+"""Pair the logged tensors and outputs of two sides, and measure how far apart the outputs are.
 
-What has no sure partner is left alone.
+A tensor that cannot be paired with certainty stays unpaired.
 """
 
 from collections import defaultdict
@@ -140,4 +140,4 @@ def _problem(old: Elements, new: Elements, figures: Metrics) -> str | None:
         return "cannot be read"
     # Equal masks are equal, but NaN on both sides says nothing of either.
     is_void = figures.max_abs is None and not figures.new_nonfinite and np.isnan(new.array()).any()
-    return "is NaN on both sides, and has no number to compare" if is_void else None
+    return "is NaN on both sides, so there is no number to compare" if is_void else None

@@ -1,4 +1,4 @@
-"""The points of one execution of each side: their pairs, their figures and their blame."""
+"""The points of an accuracy. A point is a pair of tensors from one run of each side, with its error and the cause."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -54,8 +54,9 @@ def look_inside(ledger: Ledger, runs: RunPair, threshold_db: float, checks_input
             own.module or f"{own.op} at {own.instruction}" for _, own, _ in map(pairs.__getitem__, refuted)
         )
         message = (
-            f"Not compared: {counted(len(refuted), 'tensor')} of {listed(places)}. Each has nothing in common with its "
-            "partner, though all that is made from it agrees, so the two are not one value in one layout."
+            f"Not compared: {counted(len(refuted), 'tensor')} of {listed(places)}. Each is unrelated to the tensor "
+            "that it was paired with, although everything computed from them agrees. So the two hold different "
+            "values, or have different layouts."
         )
         ledger.findings.append(finding("pairing_refuted", message))
         kept = [row for row in range(len(blamer.pairs)) if row not in refuted]
@@ -100,7 +101,7 @@ def _note_what_is_unknown(ledger: Ledger, new: LoggedRun) -> None:
         message = "The candidate logged only its outputs, so no layer can be named."
         ledger.findings.append(finding("outputs_only", message))
     elif not any(each.module for each in new.steps):
-        message = "With the candidate's program and ETRecord, tensors get their modules."
+        message = "To see the modules of the tensors, give the candidate's program and ETRecord."
         ledger.findings.append(finding("modules_unknown", message))
 
 
@@ -114,7 +115,8 @@ def point_of(
     pair: TensorPair, figures: Metrics, blame: Blame, threshold_db: float, method: str | None, run: int
 ) -> Point:
     own = pair.candidate
-    # A delegate's result is of the one layer that can have changed it, rather than of the transpose that came last.
+    # A delegate's result is charged to the one layer that can have changed it, rather than to the transpose that came
+    # last.
     is_of_call = own.node is not None and pair.baseline.instruction is not None
     module = blame.suspects[0] if is_of_call and len(blame.suspects) == 1 else own.module
     inherited, added, reaching = (

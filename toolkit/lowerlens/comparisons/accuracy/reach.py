@@ -1,12 +1,12 @@
 """How much of the outputs' noise began at each point.
 
-Noise is a share of the signal. Each point's noise is split between the points that it was made from and the work in
-between. Going back from the outputs through those splits charges every part of their noise to where it began, so a
-layer whose error is scaled down, or drowned in a residual sum, counts for little.
+Noise is measured as a share of the signal. Each point's noise is split between the points that it was made from and the
+work in between. Going back from the outputs through those splits charges every part of their noise to where it began,
+so a layer whose error is scaled down, or drowned in a residual sum, counts for little.
 
-Where work treats each token on its own, so do the splits. A model's output often rests on one token, such as the class
-token or the last, and a few tokens with huge activations would otherwise speak for all. Here a token is a run along a
-tensor's last axis.
+Where an op treats each token separately, the noise is split for each token too. A model's output often rests on one
+token, such as the class token or the last, and a few tokens with huge activations would otherwise dominate the result.
+Here a token is a run along a tensor's last axis.
 """
 
 import math

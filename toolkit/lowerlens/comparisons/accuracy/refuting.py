@@ -1,7 +1,7 @@
 """Pairs that the numbers themselves refute.
 
-Work cannot repair a tensor. If one has nothing in common with its partner, though what it was made from and all that
-was made from it agree, then the two are different values or lie in different orders.
+Later ops cannot repair a wrong tensor. So if two paired tensors are unrelated, although their inputs agree and so does
+everything computed from them, then they are different values or have different layouts.
 """
 
 import math
@@ -11,7 +11,8 @@ from lowerlens.comparisons.accuracy.blame import Blamer
 
 # Below the first ratio two tensors have nothing in common, and above the second they are alike.
 _UNRELATED_DB, _ALIKE_DB = 3, 10
-# By how much all readers must be better. A real fault can be damped by the first, but hardly by the second.
+# How much better all of a tensor's readers must be than the tensor. Later ops can damp a real fault by
+# `_SUSPICIOUS_DB`, but hardly by `_IMPOSSIBLE_DB`.
 _SUSPICIOUS_DB, _IMPOSSIBLE_DB = 20, 60
 # A sum that holds this share of a summand's error has really been given it.
 _TRACE = 0.25

@@ -44,7 +44,7 @@ class Accuracy(ComparisonResult):
 
     Attributes:
         threshold_db: The ratio of signal to noise below which a tensor diverges.
-        min_sqnr_db: The least ratio that the outputs must have, or None.
+        min_sqnr_db: The lowest SQNR that the outputs may have, or None.
     """
 
     _format = "lowerlens accuracy", 2
@@ -67,7 +67,7 @@ class Accuracy(ComparisonResult):
 
     @frame
     def layers(self) -> pd.DataFrame:
-        """The modules that add error, by how much of it reaches the outputs. What they inherit does not count.
+        """The modules that add error, ranked by how much of it reaches the outputs. Inherited error does not count.
 
         That is an estimate from one run of each side. `ll.pte.sensitivity` measures what leaving a layer in float
         gains. `row` is a module's worst row of `points`.
@@ -76,12 +76,12 @@ class Accuracy(ComparisonResult):
 
     @frame
     def unpaired(self) -> pd.DataFrame:
-        """The tensors of either side that have no sure partner."""
+        """The tensors of either side that could not be paired with certainty."""
         return frame_of(Unpaired, self._compared.unpaired)
 
     @frame
     def evidence(self) -> pd.DataFrame:
-        """What had to be compared in order to pass, and how much of each was."""
+        """What had to be compared in order to pass, and how much of it was compared."""
         return frame_of(Evidence, self._compared.ledger.evidence)
 
     @frame
@@ -102,7 +102,7 @@ class Accuracy(ComparisonResult):
 
     @property
     def passed(self) -> bool:
-        """Whether every output of every method was compared, reaches `min_sqnr_db`, and no NaN or infinity is new."""
+        """Whether every output of every method was compared and reaches `min_sqnr_db`, with no new NaN or infinity."""
         return not _has_failed(self) and is_proven(self.evidence, self.findings)
 
     @property
@@ -127,7 +127,7 @@ class Accuracy(ComparisonResult):
 
         Raises:
             LowerlensError: One of them is cut off, or its file has changed.
-            UsageError: `row` is no integer, or there is no such row.
+            UsageError: `row` is not an integer, or there is no such row.
         """
         pairs = self._compared.pairs
         if not 0 <= as_integer(row, "row") < len(pairs):
@@ -145,7 +145,8 @@ class Accuracy(ComparisonResult):
         Args:
             path: The file to write.
             overwrite: Replace a file that is there already.
-            values: Also hold each tensor's histograms and worst elements, which tell of the data that the model ran on.
+            values: Also include each tensor's histograms and worst elements, which reveal something of the data that
+                the model ran on.
 
         Returns:
             The path that was written.
@@ -207,6 +208,6 @@ def accuracy_notes(accuracy: Accuracy) -> list[str]:
     if _has_nonfinite(compared):
         notes.insert(0, "It does not pass, since it has a new NaN or infinity.")
     elif accuracy.min_sqnr_db is not None:
-        result = "miss" if _has_failed(accuracy) else "reach" if accuracy.passed else "cannot be held to"
-        notes.insert(0, f"The outputs {result} the least ratio of {accuracy.min_sqnr_db:g} dB.")
+        result = "miss" if _has_failed(accuracy) else "reach" if accuracy.passed else "cannot be checked against"
+        notes.insert(0, f"The outputs {result} the floor of {accuracy.min_sqnr_db:g} dB.")
     return notes

@@ -1,4 +1,4 @@
-"""The rows in which an accuracy says how far two runs are apart, and their order."""
+"""The row types of an accuracy's frames, and how they are ranked."""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The traces that `accuracy` compares, with their debug buffers, and which execution of one is which of the other."""
+"""The traces that `accuracy` compares, with their debug buffers, and how their executions are paired."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -32,7 +32,7 @@ def open_traces(given: Any, side: str) -> list[Artifact]:
     paths = [each for each in sorted(path.iterdir()) if each.name[0] != "." and _is_trace(each, side)]
     if not paths:
         raise UsageError(
-            f"{given}: must hold a trace with its debug buffer, such as run.etdp and run.bin, and has none."
+            f"{given} must hold a trace with its debug buffer, such as run.etdp and run.bin, and has none."
         )
     return [_open_trace(each, side) for each in paths]
 
@@ -86,7 +86,9 @@ def executions_of(
         if run is not None and not 0 <= run < len(found):
             raise UsageError(f"has {counted(len(found), 'run')} with values, so run= cannot be {run}.")
         if unknown := [name for name in methods or () if name not in known]:
-            has = f"Its program has {listed(known)}." if known else "Only its program can tell its methods."
+            has = (
+                f"Its program has {listed(known)}." if known else "Its methods are known only if its program is given."
+            )
             raise UsageError(f"has no method {unknown[0]!r}. {has}")
     chosen = [each for each in found if run in (None, each.run) and (not methods or each.method in methods)]
     return LoggedExecutions(chosen, methods or list(known))

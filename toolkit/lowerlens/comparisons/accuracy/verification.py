@@ -26,7 +26,8 @@ from lowerlens.models.rewrite import Rewrite
 
 # Sums of float32 in another order stay far above this, and a wrong node far below.
 _LEAST_INEXACT_DB = 60.0
-# Below the first, a tensor has more than rounding. One changed bit in a billion elements is below the second.
+# Below `_ROUNDING_DB`, a tensor's error is more than rounding. Even one changed bit in a billion elements is below
+# `_ANY_CHANGE_DB`.
 _ROUNDING_DB, _ANY_CHANGE_DB = 100.0, 300.0
 
 
@@ -67,7 +68,8 @@ def verify(
         if own.findings and (is_same or (_is_void(trial) and not has_new_nonfinite)):
             continue
         runs.add(run)
-        # What quantizing loses on noise says little of real data, so beside that a probe only looks for faults.
+        # The loss from quantizing on seeded inputs says little about real data. So if real data was given, a probe only
+        # looks for faults.
         if has_new_nonfinite or trial.is_given or trial.method not in given or not rewrite.is_lossy:
             outputs, pairs, identical = outputs + rows, pairs + ends.pairs, identical + is_same
         ledger.evidence += own.evidence
@@ -75,12 +77,12 @@ def verify(
     _check_coverage(ledger, ran, [ran.trials[run] for run in runs])
     if rewrite.is_exact:
         message = (
-            f"The rewrite was to keep every bit, but the outputs of {counted(len(runs) - identical, 'run')} differ."
+            f"The rewrite should keep every bit, but the outputs of {counted(len(runs) - identical, 'run')} differ."
         )
         ledger.require(Evidence("identical runs", None, None, len(runs), identical), finding("bits_differ", message))
     elif rewrite.is_lossy:
         if seeded := [repr(each) for each in ran.methods if each not in given]:
-            message = f"The inputs of {listed(seeded)} were only seeded, and real data can lose more or less."
+            message = f"The inputs of {listed(seeded)} were only seeded, and real data can lose more or less accuracy."
             ledger.findings.append(finding("inputs_seeded", message))
     elif min_sqnr_db is None:
         min_sqnr_db = _LEAST_INEXACT_DB
@@ -132,14 +134,16 @@ def _run(trial: Trial, outputs: Sequence[Elements]) -> LoggedRun:
 def _check_coverage(ledger: Ledger, ran: Trials, compared: list[Trial]) -> None:
     for method in ran.methods:
         shapes = {trial.input_dims for trial in compared if trial.method == method}
-        message = f"No run of {method!r} gave numbers that could be compared. Give inputs= that it is meant for."
+        message = f"No run of {method!r} gave numbers that could be compared. Give realistic data as inputs=."
         if method in ran.random:
             message = f"{method!r} draws random numbers, so no two runs of it can be compared."
         ledger.require(
             Evidence("methods", method, None, 1, min(len(shapes), 1)), finding("method_not_run", message, method)
         )
         if shapes and method in ran.dynamic:
-            message = f"{method!r} has dynamic sizes, but took inputs of only one size. Give inputs= of a smaller one."
+            message = (
+                f"{method!r} has dynamic sizes, but took inputs of only one size. Give inputs= of a smaller size too."
+            )
             ledger.require(Evidence("sizes", method, None, 2, len(shapes)), finding("one_size_only", message, method))
     if ran.state_unseen:
         message = (

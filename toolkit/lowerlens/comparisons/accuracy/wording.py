@@ -1,4 +1,4 @@
-"""An accuracy in words."""
+"""The headline, the table and the notes of an accuracy."""
 
 import math
 from collections.abc import Sequence
@@ -99,7 +99,7 @@ def next_step(points: Sequence[Point]) -> str:
     """For a quantized candidate, a sentence to follow the headline."""
     layers = ranked_layers(points)
     is_spread = len(layers) > 1 and layers[0].share is not None
-    return ". ll.pte.sensitivity measures what leaving each layer in float gains" if is_spread else ""
+    return ". ll.pte.sensitivity measures how much each layer gains by staying in float" if is_spread else ""
 
 
 def verification(
@@ -143,9 +143,9 @@ def notes(
     if first and len(first.suspects) > 1:
         between = f"Nothing was compared between the modules where the error can begin: {listed(first.suspects, 8)}."
         advice = (
-            " A delegate logs only what goes in and comes out. To see inside XNNPACK, give accuracy the programs "
+            " A delegate logs only its inputs and outputs. To see inside XNNPACK, give ll.accuracy the programs "
             "themselves, or record them after ll.pte.expose."
         )
         found.append(between if is_exposed else between + advice)
-    rest = f"; {len(unpaired):,} of either side have no sure partner, and are in `unpaired`" if unpaired else ""
+    rest = f"; {len(unpaired):,} could not be paired with certainty, and are listed in `unpaired`" if unpaired else ""
     return [*found, f"Paired: {counted(len(points), 'tensor')}{rest}."]

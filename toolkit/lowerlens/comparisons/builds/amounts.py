@@ -1,4 +1,4 @@
-"""What a build's files tell without a run: its size, its RAM and its FLOPs, whole and by module."""
+"""The size, RAM and FLOPs that a build's files give without a run, in total and by module."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import prod
@@ -91,4 +91,4 @@ def _other_parts(artifact: Artifact, layers: Mapping[str | None, Layers]) -> Ite
     ran = {name for each in layers.values() for name in each.operations["method"].dropna()}
     if others := [name for name in capabilities_of(artifact).parts_of("layers") if name not in {*layers, *ran}]:
         message = f"Its FLOPs and weights are those of {listed(layers)}, and not of {listed(others)}."
-        yield finding("parts_left_out", f"{message} method= (--method) chooses.")
+        yield finding("parts_left_out", f"{message} Choose with method= (--method).")

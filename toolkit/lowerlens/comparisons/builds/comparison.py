@@ -37,27 +37,30 @@ def compare(
     timeout_s: float = 600,
     progress: bool | None = None,
 ) -> Comparison:
-    """Lay builds side by side: their size, RAM, FLOPs, time and outputs, and which of them no other beats.
+    """Compare the size, RAM, FLOPs, time and outputs of several builds, and find those that no other beats.
 
-    ExecuTorch programs are run in turns, in fresh processes. Other programs get what their files hold, and so do all
-    where no runtime is at hand. JAX functions are compiled and not run. A build that crashes or returns NaN is a row
-    that says so.
+    ExecuTorch programs are run in turns, in fresh processes. Other programs get only the figures that their files hold,
+    and so does every program if there is no runtime. JAX functions are compiled and not run. A build that crashes or
+    returns NaN gets a row that says so.
 
     Args:
-        builds: A dict by name, or a list. The first is the one that the others are held against. Each is a program
+        builds: A dict by name, or a list. The others are compared with the first. Each is a program
             in any form that `load` takes, a `Rewrite`, or recorded traces as a list, a folder or a glob.
         inputs: As for `record`, or a list of such batches. The first batch is timed, and SQNR is over all of them. By
             default they are seeded.
-        python: The Python, or the environment, that has ExecuTorch. By default this one, if it has.
+        python: The Python, or the environment, that has ExecuTorch. By default this one, if it has ExecuTorch.
         command: Another runner, as for `record`. Its `{side}` is the build's name if all names are plain words, and
             otherwise `build1`, `build2` and so on.
-        args: The arguments of the builds that are jitted functions, as `load` takes them. `inputs` can stand for it.
+        args: The arguments of the builds that are jitted functions, as `load` takes them. They can also be given as
+            `inputs`.
         run: Whether to run the programs.
-        processes: How many processes time each build. By default five, and more until each compares with the first.
+        processes: How many processes time each build. By default five, and more until each has a firm verdict against
+            the first.
         settle_s: For how many seconds to add processes while the verdict is in doubt. By default 300, or none if
             `processes` is given.
         runs: How often a process runs each method.
-        method: The method to run and to count FLOPs of, or several. By default all. Size and RAM are of all.
+        method: One or more methods to run and to count the FLOPs of. By default all. Size and RAM always cover all
+            methods.
         tokens: The length of a language model's prompt, as for `record`.
         threads: The size of the runtime's thread pool.
         loader: How the app loads a program, as for `ram()`. The default set-up is the one that needs the most.

@@ -1,4 +1,4 @@
-"""From what `compare` is given to builds, each with its name, its program and any traces."""
+"""Turn the arguments of `compare` into builds, each with its name, its program and any traces."""
 
 import os
 import re
@@ -57,7 +57,7 @@ def open_builds(items: Sequence[Any], keys: Sequence[object], ns_per_tick: float
     """Without `keys`, they are named after their files."""
     names = [encodable(str(name)) for name in keys]
     if unfit := [name for name, count in Counter(names).items() if count > 1 or not name.strip()]:
-        raise UsageError(f"Each build needs a name of its own, and {unfit[0]!r} is none.")
+        raise UsageError(f"Each build needs a name of its own, and {unfit[0]!r} cannot be one.")
     labels = list(map(repr, names)) or [str(number) for number in range(1, len(items) + 1)]
     builds = [_open(compiled(item), f"build {label}", ns_per_tick) for item, label in zip(items, labels, strict=True)]
     names = names or _names(items, builds)

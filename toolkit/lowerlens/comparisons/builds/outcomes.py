@@ -35,21 +35,28 @@ def _outcome(build: Build, first: Outputs | None, first_name: str) -> Outcome:
     if _has_nan(own):
         return Outcome(NOT_FINITE, findings=[finding("build_not_finite", "Its outputs hold NaN.")])
     if first is None:
-        message = f"SQNR is against the first build, {first_name}, which gave no usable outputs. Put a sound one first."
+        message = (
+            f"SQNR is measured against the first build, {first_name}, which gave no usable outputs. Put a working "
+            "build first."
+        )
         return Outcome(status, findings=[finding("sqnr_unknown", message)])
     worst = worst_of(compare_kept(ledger := Ledger(), (first, own), [*first, *own], has_floor=False))
     if worst and worst.new_nonfinite:
         message = f"Its output {worst.output} of {worst.method} is infinite where that of {first_name} is not."
         return Outcome(NOT_FINITE, findings=[finding("build_not_finite", message)])
-    # The worst of only some outputs would pass for that of all.
+    # If only some outputs were compared, their worst would be mistaken for the worst of all.
     if ledger.findings or worst is None:
         why = (
-            " ".join(each.message for each in ledger.findings) or "No output can be compared, as when they are random."
+            " ".join(each.message for each in ledger.findings)
+            or "No output can be compared. That happens when the outputs are random, for example."
         )
         return Outcome(
             status, findings=[finding("sqnr_unknown", f"It has no SQNR with {first_name} as baseline. {why}")]
         )
-    message = "Its SQNR is on the inputs of its recording. Unless that was given any, they were only seeded."
+    message = (
+        "Its SQNR was measured on the inputs of its recording. Those were only seeded, unless the recording was given "
+        "real ones."
+    )
     is_unsure = not build.run and worst.sqnr_db != math.inf
     return Outcome(status, worst.sqnr_db, [finding("inputs_seeded", message)] * is_unsure)
 

@@ -67,7 +67,7 @@ def amount_measures(builds: pd.DataFrame) -> list[Measure]:
 
 
 def time_measures(names: Sequence[str], phases: pd.DataFrame, pairs: pd.DataFrame, sound: Flags) -> list[Measure]:
-    """A difference that a review cannot confirm is none. If it is large, the one that seems slower beats nothing."""
+    """A difference that a review cannot confirm does not count. But a build that seems much slower beats no other."""
     measures, rows = [], {name: row for row, name in enumerate(names)}
     for key, own in (groups := phases.groupby(phases["phase"].fillna(""), sort=False)):
         phase = str(key) or None

@@ -68,8 +68,8 @@ class Comparison(ReportedResult):
     def builds(self) -> pd.DataFrame:
         """One row per build, in the order given.
 
-        `flops` and `time_ns` are of one run of each method or phase. `sqnr_db` is that of the worst output against the
-        first build's. `reason` says why a build is not among those that no other beats.
+        `flops` and `time_ns` are for one run of each method or phase. `sqnr_db` is that of the worst output against the
+        first build's. `reason` says which builds beat this one, or why it could not be ranked.
         """
         names = self._figures["build"].tolist()
         reasons = [wording.reason_of(row, names, each.status, self._ranking) for row, each in enumerate(self._outcomes)]
@@ -84,19 +84,19 @@ class Comparison(ReportedResult):
 
     @frame
     def pairs(self) -> pd.DataFrame:
-        """The time of each build against each other as its `baseline`, in each phase, as their review judges it."""
+        """One row per phase and pair of builds, with a review's verdict on the time of `build` against `baseline`."""
         return frame_of(Pair, pairs_of(list(self._times.values())))
 
     @frame
     def modules(self) -> pd.DataFrame:
-        """One row per build, phase and module, with all that it holds. Without traces, each method is a phase."""
+        """One row per build, phase and module, including its descendants. Without traces, each method is a phase."""
         return stacked(MODULES, (table for table, _ in self._module_tables))
 
     @frame
     def changes(self) -> pd.DataFrame:
         """One row per build, module and stage, with its change from the first build, the largest first.
 
-        A row leaves out the modules further in, so rows can be summed. `ram_bytes` is what is alive at the peak of a
+        A row leaves out the module's descendants, so rows can be summed. `ram_bytes` is what is alive at the peak of a
         JAX program, and a build's rows add up to its RAM and its FLOPs.
         """
         return stages.changes_frame(self._shares)
@@ -130,8 +130,8 @@ class Comparison(ReportedResult):
         """Draw the table, and the builds by two measures.
 
         Args:
-            x: The column of `builds` that runs across. By default size or, for JAX, RAM.
-            y: The one that runs up. By default time or, where there is none, FLOPs.
+            x: The column of `builds` for the x axis. By default size or, for JAX, RAM.
+            y: The column for the y axis. By default time or, where there is none, FLOPs.
             phase: The phase whose time is drawn. By default the first.
 
         Returns:

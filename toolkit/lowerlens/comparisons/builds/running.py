@@ -47,7 +47,8 @@ def run_builds(
         ran = {build.name: _as_run(build, each, ns_per_tick) for build, each in zip(runnable, recorded, strict=True)}
     if plan.seeded and any(each.outputs for each in ran.values()):
         message = (
-            f"The inputs of {listed(map(repr, plan.seeded))} were only seeded, and real data can lose more or less."
+            f"The inputs of {listed(map(repr, plan.seeded))} were only seeded, and real data can lose more or less "
+            "accuracy."
         )
         findings.append(finding("inputs_seeded", f"{message} Give some as inputs= (--inputs)."))
     message = "The runner gave no outputs for an SQNR. A command needs {debug_buffer}, and {inputs} or {input_files}."
@@ -56,7 +57,9 @@ def run_builds(
     )
     if any(each.traces for each in ran.values()) and (given := [each.name for each in builds if each.traces]):
         message = f"The traces of {listed(given)} were not recorded in turns with the builds that ran here"
-        findings.append(finding("times_apart", f"{message}. Their times compare only if the machine is the same."))
+        findings.append(
+            finding("times_apart", f"{message}. Their times are comparable only if the machine is the same.")
+        )
     return [ran.get(each.name, each) for each in builds], findings
 
 

@@ -109,16 +109,16 @@ class BuildTimes:
 
     def _doubts(self) -> Iterator[Finding]:
         if len(set(map(_fingerprint, self.profiles))) < len(self.profiles):
-            message = "Some of its traces have the very same times. Copies hide the noise between processes."
+            message = "Some of its traces have identical times. Copies hide the noise between processes."
             yield finding("identical_traces", message)
         if cycles := next(filter(None, (each.counts_cycles for each in self.profiles)), None):
-            message = f"It ran on {cycles}, which counts cycles. Its times take a tick for a nanosecond."
+            message = f"It ran on {cycles}, which counts cycles. Its times assume that a tick is one nanosecond."
             yield finding("tick_assumed", f"{message} Give the real length as ns_per_tick= (--ns-per-tick).")
         for phase, side in self._alone.items():
             if len(self.phases[phase]) < len(self.profiles):
                 yield finding("unmatched_phase", f"Some of its traces have no runs of {phase or 'the usual kind'}.")
             if any((rows >= 0).sum() < _SAME_BUILD_SHARE * max(len(rows), len(side.operations)) for rows in side.rows):
-                yield finding("mixed_side", "Its traces ran different ops. Are they all of one build?")
+                yield finding("mixed_side", "Its traces ran different ops. Are they all from the same build?")
             if len(side.totals) < 2:
                 message = "One process cannot tell a change from a busy machine, so its time has no interval"
                 yield finding("weak_evidence", f"{message} and is not ranked. Record three or more.")

@@ -1,6 +1,6 @@
 """A comparison of builds in words: its headline, its table and the notes beneath."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from lowerlens.base.findings import findings_in
 from lowerlens.base.frames import rows_of
-from lowerlens.base.units import format_bytes, format_db, format_flops, format_ns, format_share, listed
+from lowerlens.base.units import format_bytes, format_db, format_flops, format_ns, format_share, in_words, listed
 from lowerlens.comparisons.builds.outcomes import CRASHED, NOT_FINITE, NOT_RUN
 from lowerlens.comparisons.builds.ranking import Flags, Measure, Ranking
 from lowerlens.comparisons.builds.timing import PhaseTime
@@ -16,8 +16,11 @@ from lowerlens.comparisons.builds.timing import PhaseTime
 FAILURES = {CRASHED: "crashed", NOT_FINITE: "returned NaN or infinity"}
 BEST = "unbeaten"
 _FORMATS: dict[str, Callable[[float], str]] = {"flops": format_flops, "time_ns": format_ns, "sqnr_db": format_db}
-_SUPERLATIVES = {"file_bytes": "is the smallest", "weight_bytes": "has the least weights", "time_ns": "is the fastest"}
-_MOST_NAMES = 5
+_SUPERLATIVES = {
+    "file_bytes": "is the smallest",
+    "weight_bytes": "has the smallest weights",
+    "time_ns": "is the fastest",
+}
 
 
 class _Row(NamedTuple):
@@ -25,13 +28,6 @@ class _Row(NamedTuple):
     status: str
     is_bound: bool
     reason: str | None
-
-
-def joined(names: Iterable[str], word: str = "and") -> str:
-    *first, last = every = list(names)
-    if len(every) > _MOST_NAMES:
-        return listed(every, _MOST_NAMES - 1)
-    return f"{', '.join(first)} {word} {last}" if first else last
 
 
 def _named(names: Sequence[str], flags: Flags) -> list[str]:
@@ -42,19 +38,19 @@ def amount_text(measure: Measure, value: float) -> str:
     return _FORMATS.get(measure.column, format_bytes)(value)
 
 
-def nouns_of(ranking: Ranking) -> str:
-    return joined(dict.fromkeys("time" if each.column == "time_ns" else each.noun for each in ranking.measures))
+def nouns_of(measures: Sequence[Measure]) -> str:
+    return in_words(dict.fromkeys("time" if each.column == "time_ns" else each.noun for each in measures))
 
 
 def reason_of(row: int, names: Sequence[str], status: str, ranking: Ranking) -> str | None:
-    """Why a build is not among the best. It names only those of its betters that are."""
+    """Why a build is not among the best. Of the builds that beat it, only the best are named."""
     if status in FAILURES:
         return FAILURES[status]
     if not ranking.is_ranked[row]:
         lacking = [each.noun for each in ranking.measures if not each.is_known[row]]
-        return f"not ranked: {joined(lacking)} unknown" if lacking else "not ranked"
+        return f"not ranked: {in_words(lacking)} unknown" if lacking else "not ranked"
     betters = _named(names, ranking.beats[:, row] & ranking.is_best) or _named(names, ranking.beats[:, row])
-    return f"beaten by {joined(betters)}" if betters else None
+    return f"beaten by {in_words(betters)}" if betters else None
 
 
 def _leaders(names: Sequence[str], ranking: Ranking) -> list[str]:
@@ -101,28 +97,39 @@ def headline_of(builds: pd.DataFrame, ranking: Ranking, can_run: bool) -> str:
     sentences = ["Nothing was run, so time and SQNR are not known"] * is_unrun
     sentences += filter(None, [None if can_run else _price_of_memory(names, ranking)])
     sentences += (
-        f"{joined(builds['build'][status == key])} {words}" for key, words in FAILURES.items() if (status == key).any()
+        f"{in_words(builds['build'][status == key])} {words}"
+        for key, words in FAILURES.items()
+        if (status == key).any()
     )
     if unranked := _named(names, ~ranking.is_ranked & ~status.isin(list(FAILURES)).to_numpy()):
-        sentences.append(f"{joined(unranked)} cannot be ranked")
+        sentences.append(f"{in_words(unranked)} cannot be ranked")
     best, count = _named(names, ranking.is_best), int(ranking.is_ranked.sum())
     if count == 1:
-        sentences.append(f"{best[0]} has no other build to be held against")
+        sentences.append(f"{best[0]} has no other build to be compared with")
     elif best:
         if len(best) == count:
             text = "no build beats another"
         elif len(best) == 1:
-            text = f"{best[0]} beats {joined(_named(names, ranking.is_ranked & ~ranking.is_best))}"
+            text = f"{best[0]} beats {in_words(_named(names, ranking.is_ranked & ~ranking.is_best))}"
         else:
-            text = f"no other build beats {joined(best, 'or')}"
+            text = f"no other build beats {in_words(best, word='or')}"
         leaders = _leaders(names, ranking) if len(best) > 1 else []
-        text = f"{joined(leaders)}; {text}" if leaders else text
+        text = f"{in_words(leaders)}; {text}" if leaders else text
         if count < len(names):
             text = f"Of the rest, {text}"
         elif not leaders and len(best) > 1:
             text = text[0].upper() + text[1:]
-        sentences.append(f"{text}, judged by {nouns_of(ranking)}")
+        sentences += _judged(text, builds, ranking)
     return ". ".join(sentences)
+
+
+def _judged(verdict: str, builds: pd.DataFrame, ranking: Ranking) -> list[str]:
+    """A time decides only between builds that each have several processes."""
+    others = [each for each in ranking.measures if each.column != "time_ns"]
+    if len(others) == len(ranking.measures) or (builds["processes"][ranking.is_ranked] > 1).sum() > 1:
+        return [f"{verdict}, judged by {nouns_of(ranking.measures)}"]
+    basis = f", judged by {nouns_of(others)}" if others else ""
+    return [verdict + basis, "Times from one process cannot show that a build is faster"]
 
 
 def cells_of(measure: Measure, builds: pd.DataFrame, phases: pd.DataFrame) -> list[str]:

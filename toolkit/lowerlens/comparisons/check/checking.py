@@ -1,4 +1,4 @@
-"""`check`: open one build, run it if a limit needs that, and hold it to each."""
+"""`check`: open one build, run it if a limit needs that, and test it against each limit."""
 
 import os
 import tempfile
@@ -69,7 +69,7 @@ def check(
     ns_per_tick: float | None = None,
     progress: bool | None = None,
 ) -> Check:
-    """Hold one build to ceilings on its size, RAM and time, and to a floor on the quality of its outputs.
+    """Check one build against ceilings on its size, RAM and time, and a floor on the quality of its outputs.
 
     An ExecuTorch program is run if a time or a floor needs that. Traces are judged as they are. A JAX function,
     a `Lowered` or an `Exported` is compiled and never run, so its RAM can be checked without an accelerator.
@@ -79,11 +79,11 @@ def check(
         args: The arguments of a jitted function, as `load` takes them. They may be shapes alone.
         max_size: The most bytes for the file with its data files, such as `"50MB"`.
         max_ram: The most bytes of RAM at the peak, such as `"512MiB"`.
-        max_time: The most time for a run of each phase, such as `"20ms"`; or a dict of those by phase, in which None
-            stands for all others. The whole 95% interval must lie within it.
-        min_sqnr_db: The least ratio of signal to noise for any output, against the baseline's. A new NaN fails too.
-        baseline: The program whose outputs are right or, for traces, its folder of the same recording. For a `Rewrite`
-            it is by default the program before.
+        max_time: The longest time for a run of each phase, such as `"20ms"`. It can also be a dict by phase, in which
+            the key None stands for all other phases. The whole 95% interval must lie within it.
+        min_sqnr_db: The lowest ratio of signal to noise for any output, against the baseline's. A new NaN fails too.
+        baseline: The program whose outputs are taken as correct. For traces, give the other folder of the same
+            recording. For a `Rewrite` it is by default the program before.
         loader: How the app loads the program, as `ram` takes it. By default from a file, which needs the most.
         weight_cache: Whether XNNPACK's weight cache is on.
         shared_arenas: Whether the methods share their arenas.
@@ -103,7 +103,7 @@ def check(
         The check, with its `limits` and whether it `passed`. A limit that cannot be shown to hold does not pass.
 
     Raises:
-        UsageError: No limit is given, one is malformed, or the subject cannot tell what one is about.
+        UsageError: No limit is given, one is malformed, or the subject lacks the figure that a limit needs.
         RunnerError: The runtime is missing, or a process failed.
         LowerlensError: A file is missing or damaged.
     """
@@ -118,7 +118,9 @@ def check(
     if baseline is None and floor is not None and isinstance(subject, Rewrite):
         baseline = subject.before
     if (baseline is None) != (floor is None):
-        raise UsageError("min_sqnr_db= (--min-sqnr) is held against the outputs of baseline= (--baseline). Give both.")
+        raise UsageError(
+            "min_sqnr_db= (--min-sqnr) compares the outputs with those of baseline= (--baseline). Give both."
+        )
     if ns_per_tick is not None:
         check_positive(ns_per_tick, "ns_per_tick")
     setup = {"loader": loader, "weight_cache": weight_cache, "shared_arenas": shared_arenas}
@@ -132,7 +134,7 @@ def check(
     [subject] = with_args([subject], args)
     name, artifact, side = _open(compiled(subject), ns_per_tick)
     if side and (unused := [key for key, value in (("inputs", inputs), ("tokens", tokens)) if value is not None]):
-        raise UsageError(f"{name}: was recorded already, so {listed(f'{key}=' for key in unused)} cannot apply to it.")
+        raise UsageError(f"{name} was recorded already, so {listed(f'{key}=' for key in unused)} cannot apply to it.")
     if size or ram:
         limits.check_sizes_known(ledger, artifact)
     rows += [limits.size_limit(ledger, artifact, size)] if size else []
@@ -156,7 +158,7 @@ def check(
         known = len(ledger.findings)
         changes = compare_kept(ledger, outputs, methods or (evidence.methods_run(side.profiles) if side else ()), True)
         rows.append(limits.sqnr_limit(changes, floor, len(ledger.findings) == known))
-    # A figure that comes from faulty files shows no limit to hold.
+    # A figure that comes from faulty files cannot show that a limit holds.
     if any(each.severity == "error" and each.code not in _OF_ONE_LIMIT for each in ledger.findings):
         rows = [each._replace(outcome=UNKNOWN) if each.outcome == PASSED else each for each in rows]
     frames = {
@@ -198,7 +200,7 @@ def _recorded_outputs(
     ledger: Ledger, baseline: Any, side: OpenedSide, ns_per_tick: float | None
 ) -> list[Outputs | None]:
     if (other := _open(baseline, ns_per_tick).side) is None:
-        raise UsageError("The subject is a recording, so baseline= must be the other folder of that recording.")
+        raise UsageError("The build to check is a recording, so baseline= must be the other folder of that recording.")
     check_recordings(ledger, "baseline", other.folders)
     shared = set(map(os.path.realpath, side.names)) & set(map(os.path.realpath, other.names))
     _require_other(ledger, not shared)
@@ -221,7 +223,7 @@ def _run(
     """The build's processes, if it is timed; the outputs of the baseline and its own, if there is one; the methods."""
     if (module := format_of(program).records_in) is None:
         advice = f"{HOW_TO_GET_TIMES}." if is_timed else "Only an ExecuTorch program has outputs to compare."
-        raise UsageError(f"{program.name}: cannot be run. {advice}")
+        raise UsageError(f"{program.name} cannot be run. {advice}")
     recording, builds = import_module(module), {_SIDE: program}
     if baseline is not None:
         builds = {"baseline": as_artifact(baseline, "baseline")} | builds

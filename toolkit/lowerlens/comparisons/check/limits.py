@@ -1,4 +1,4 @@
-"""Each limit of a check, held against what is known of the build."""
+"""Test each limit of a check against what is known of the build."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from lowerlens.base.artifact import Artifact, capabilities_of, label_of, load_fi
 from lowerlens.base.errors import UsageError
 from lowerlens.base.finding_codes import Gate
 from lowerlens.base.findings import as_evidence, finding
-from lowerlens.base.units import counted, format_bytes, listed
+from lowerlens.base.units import counted, format_bytes, listed, spaced
 from lowerlens.comparisons.budgets import holds_weights, own_bytes, planned
 from lowerlens.comparisons.gate import Evidence, Ledger
 from lowerlens.comparisons.outputs import OutputChange, outputs_fail, worst_of
@@ -56,7 +56,7 @@ def _bytes_limit(ledger: Ledger, name: str, ceiling: Ceiling, found: int, left_o
     noun = "RAM" if name == RAM else name
     message = (
         f"The {noun} is at least {format_bytes(found)}. That leaves out {listed(left_out)}, so it cannot show that "
-        f"{ceiling.given} is enough."
+        f"{spaced(ceiling.given)} is enough."
     )
     ledger.require(Evidence("limit", name, None, 1, int(outcome != UNKNOWN)), finding("limit_unproven", message))
     return Limit(name, None, *ceiling, found, None, None, bool(left_out), outcome, basis)
@@ -66,7 +66,7 @@ def size_limit(ledger: Ledger, artifact: Artifact, ceiling: Ceiling) -> Limit:
     capabilities = capabilities_of(artifact)
     if "layout" not in capabilities.models:
         raise UsageError(
-            f"{artifact.name}: does not tell the size of what is shipped. max_size= needs a .pte or a .ptd, or traces "
+            f"{artifact.name} does not tell the size of what is shipped. max_size= needs a .pte or a .ptd, or traces "
             "with their .pte beside them."
         )
     beside = capabilities.data_file_bytes()
@@ -84,14 +84,14 @@ def ram_limit(
     capabilities = capabilities_of(artifact)
     if capabilities.ram is None:
         if setup:
-            raise UsageError(f"{artifact.name}: is no ExecuTorch program, so {listed(setup)} does not apply to it.")
+            raise UsageError(f"{artifact.name} is not an ExecuTorch program, so {listed(setup)} does not apply to it.")
         return _planned_limit(ledger, artifact, ceiling, parts)
     ram = capabilities.ram(**setup)
     options = {"with the weight cache": ram.weight_cache, "with shared arenas": ram.shared_arenas}
-    basis = ", ".join(["the estimated peak", LOADERS[ram.loader], *filter(options.__getitem__, options)])
+    basis = ", ".join([f"the estimated peak when {LOADERS[ram.loader]}", *filter(options.__getitem__, options)])
     limit = _bytes_limit(ledger, RAM, ceiling, ram.peak_bytes, ram.left_out, basis)
     if limit.outcome == PASSED and ram.peak_bytes > (1 - _ESTIMATE_ERROR) * ceiling.amount:
-        message = f"The RAM is within {_ESTIMATE_ERROR:.0%} of its ceiling, and the estimate can be that far off."
+        message = f"The RAM is within {_ESTIMATE_ERROR:.0%} of its ceiling, and the estimate can be off by that much."
         ledger.findings.append(finding("ram_near_ceiling", f"{message} `profile` measures it."))
     return limit
 
@@ -101,7 +101,7 @@ def _planned_limit(ledger: Ledger, artifact: Artifact, ceiling: Ceiling, parts: 
     capabilities = capabilities_of(artifact)
     if "memory" not in capabilities.models:
         advice = capabilities.advice.get("memory", "")
-        raise UsageError(f"{artifact.name}: has no memory plan, which max_ram= needs. {advice}".strip())
+        raise UsageError(f"{artifact.name} has no memory plan, which max_ram= needs. {advice}".strip())
     names = list(parts or capabilities.parts or [""])
     plans = [artifact.memory(name or None) for name in names]
     sizes = planned(artifact).sizes["size_bytes"]
@@ -137,7 +137,7 @@ def time_limits(ledger: Ledger, phases: ByPhase, ceilings: Mapping[str | None, C
         if low is not None and high is not None:
             outcome = FAILED if low > ceiling.amount else PASSED if high <= ceiling.amount else UNKNOWN
             message = (
-                f"The 95% interval of the time{within} reaches to both sides of {ceiling.given}. Record more "
+                f"The 95% interval of the time{within} includes the ceiling of {spaced(ceiling.given)}. Record more "
                 "processes, or use a quieter machine."
             )
         evidence = Evidence("limit", f"{TIME}{within}", None, 1, int(outcome != UNKNOWN))

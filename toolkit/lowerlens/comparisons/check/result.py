@@ -1,4 +1,4 @@
-"""The result of a check, and its words."""
+"""The result of a check, with its headline and its table."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ import pandas as pd
 
 from lowerlens.base.findings import findings_in, with_place
 from lowerlens.base.frames import frame, rows_of
-from lowerlens.base.units import format_bytes, format_db, format_ns
+from lowerlens.base.units import format_bytes, format_db, format_ns, spaced
 from lowerlens.comparisons.check.limits import FAILED, PASSED, RAM, SIZE, SQNR, TIME, Limit
 from lowerlens.comparisons.gate import is_proven
 from lowerlens.comparisons.reports import ComparisonResult, Report
@@ -27,12 +27,12 @@ class Check(ComparisonResult):
 
     @frame
     def limits(self) -> pd.DataFrame:
-        """One row per limit, and for a time per phase. `bound` and `found` are in bytes, nanoseconds or decibels."""
+        """One row per limit, and per phase for a time. `bound` and `found` are in bytes, nanoseconds or decibels."""
         return self._stored["limits"]
 
     @frame
     def outputs(self) -> pd.DataFrame:
-        """Each output against the baseline's. It is empty without a floor."""
+        """Each output compared with the baseline's. It is empty unless a floor was given."""
         return self._stored["outputs"]
 
     @frame
@@ -75,7 +75,7 @@ def label(limit: Limit, limits: list[Limit]) -> str:
 
 
 def allowed_text(limit: Limit) -> str:
-    return f"{'at least' if limit.limit == SQNR else 'at most'} {limit.given}"
+    return f"{'at least' if limit.limit == SQNR else 'at most'} {spaced(limit.given)}"
 
 
 def found_text(limit: Limit) -> str:
@@ -97,9 +97,9 @@ def found_text(limit: Limit) -> str:
 def _clause(limit: Limit, limits: list[Limit]) -> str:
     if limit.limit != SQNR:
         side = "over" if limit.outcome == FAILED else "within"
-        return f"the {label(limit, limits)} is {found_text(limit)}, {side} {limit.given}"
+        return f"the {label(limit, limits)} is {found_text(limit)}, {side} {spaced(limit.given)}"
     if "NaN" in limit.basis and limit.outcome == FAILED:
         return limit.basis
     if limit.found == float("inf"):
         return "the outputs are exact"
-    return f"the SQNR is {limit.found:.1f} dB, {'under' if limit.outcome == FAILED else 'above'} {limit.given}"
+    return f"the SQNR is {limit.found:.1f} dB, {'under' if limit.outcome == FAILED else 'above'} {spaced(limit.given)}"

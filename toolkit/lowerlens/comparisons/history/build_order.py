@@ -22,7 +22,7 @@ _Ranks: TypeAlias = Mapping[str, Any]
 _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)*")
 _HASH = re.compile(r"(?i)(?<![0-9a-fh-z])(?=[0-9]*[a-f])(?=[a-f]*[0-9])[0-9a-f]{6,}(?![0-9a-z])")
 _SHORTEST_HASH = 7
-# Labels whose numbers count nothing: dates that do not, or need not, begin with their year, and precisions.
+# Labels whose numbers give no order: precisions, and dates that do not or may not begin with their year.
 _UNCOUNTED = re.compile(
     r"(?i)^[^0-9]*(?:"
     r"[0-9]{1,2}[-._/ ](?:(?:[0-9]{1,2}|[a-z]{3,9})[-._/ ])?(?:19|20)[0-9]{2}"
@@ -60,8 +60,8 @@ def stated_order(order: Any, time: Any, collected: Collection[str]) -> Stated:
     moment = _as_time(time)
     if len(collected) > 1:
         raise UsageError(
-            f"One time cannot be that of the builds {_named(collected)}. Give each its own, as in "
-            "time={label: time} (--time LABEL=TIME on the command line)."
+            f"One time was given for several builds: {_named(collected)}. Give each its own, as in "
+            f"time={{label: time}} (--time LABEL=TIME on the command line)."
         )
     return Stated(ranks, dict.fromkeys(collected, moment))
 
@@ -106,7 +106,8 @@ def arranged(
                     line.insert(last, build)
             for build in new:
                 first, last = _room(line, build, evidence)
-                # It follows what was collected before, but that says nothing of the others that come with it.
+                # It comes after the builds that were collected before, but that does not order it among the other new
+                # builds.
                 if set(line[first:last]).intersection(new):
                     raise unknown_order(new)
                 line.insert(last, build)
@@ -116,9 +117,9 @@ def arranged(
 
 def unknown_order(builds: Iterable[str]) -> UsageError:
     return UsageError(
-        f"The order of the builds is not known for {_named(builds)}: no numbers in the labels give it, and a folder, a "
-        "glob or a copy has none. Give `collect` the labels from the oldest to the newest, as order=[...] (--order A,B "
-        "on the command line), or their times, as time={label: time} (--time LABEL=TIME)."
+        f"The order of the builds is not known for {_named(builds)}. The labels have no numbers that give it, and it "
+        "cannot be taken from a folder, a glob or a copy. Give `collect` the labels from the oldest to the newest, as "
+        f"order=[...] (--order A,B on the command line), or their times, as time={{label: time}} (--time LABEL=TIME)."
     )
 
 

@@ -60,11 +60,11 @@ def collect(
     ns_per_tick: float | None = None,
     progress: bool | None = None,
 ) -> History:
-    """Add traces to a history dataset. Those that it has already, under the same labels and tick, are skipped.
+    """Add traces to a history dataset. It skips those that it already has with the same labels and tick.
 
     Args:
         paths: A path, a folder or a glob, or a list of them from the oldest build to the newest. Linked folders are
-            followed, and hidden ones are passed over.
+            followed, and hidden ones are skipped.
         out: The dataset's folder, which is made if need be.
         executor: Any `concurrent.futures.Executor`, or a Dask client. By default local processes do the
             work, or threads in a script where processes are not forked.
@@ -74,8 +74,8 @@ def collect(
             `unknown`.
         order: The labels of builds, from the oldest to the newest. It overrules every other order, and also moves
             builds that the history has already.
-        time: When the build was made, as a datetime or in ISO 8601, or a mapping from labels to such times. Builds
-            that are not numbered follow it. A time without a zone is in UTC.
+        time: When the build was made, as a datetime or in ISO 8601, or a mapping from labels to such times. Builds that
+            are not numbered are ordered by it. A time without a zone is in UTC.
         ns_per_tick: The length of a tick of the traces' clock, which is otherwise taken to be 1.
         progress: Whether a terminal or a notebook shows the progress. By default it does after a second.
 
@@ -105,7 +105,7 @@ def collect(
     failures |= {str(path): printable(str(error)) for path, error in damaged.items() if path not in run.written}
     fruitful = {file.item for file in files if file.path not in run.strays}
     for item in (each for number, each in enumerate(items) if number not in fruitful):
-        failures.setdefault(str(item), f"{item}: holds no trace.")
+        failures.setdefault(str(item), f"{item} holds no trace.")
     return CollectedHistory(folder, sorted(failures.items()))
 
 
@@ -158,7 +158,9 @@ class _Collector:
         try:
             result = future.result()
         except BrokenExecutor as error:
-            raise FileError(f"A worker died near {path}. What was collected is kept; run again to go on.") from error
+            raise FileError(
+                f"A worker died at or near {path}. The traces collected so far are kept. Run again to continue."
+            ) from error
         if isinstance(result, str):
             self._failures[str(path)] = result
         elif result is None:
@@ -189,7 +191,7 @@ def _files(items: list[Any], build: str | None, device: str | None, failures: di
 
 def _unreadable(path: Path, error: OSError) -> str:
     problem = "is a link that cannot be followed" if os.path.islink(path) else "cannot be read"  # noqa: PTH114
-    return printable(f"{path}: {problem}: {error.strerror}.")
+    return printable(f"{path} {problem}: {error.strerror}.")
 
 
 def _listing(files: list[_TraceFile], is_ordered: bool) -> dict[str, dict[str, int]]:
@@ -217,7 +219,7 @@ def _label(path: Path, key: str, given: str | None, default: str) -> str:
 
 def _digest(path: Path) -> str:
     if path.is_dir():
-        # Not of what a viewer has since written beside them.
+        # The digest leaves out files that a viewer has since written beside them.
         files = sorted(
             each for folder in process_folders(path) for each in folder.iterdir() if ".xplane.pb" in each.name
         )

@@ -86,11 +86,14 @@ class Survey(NamedTuple):
 
 def read_marker(folder: Path) -> dict[str, Any]:
     if not (folder / _MARKER).is_file():
-        raise FileError(f"{folder}: is not a history that lowerlens collected: it has no {_MARKER}.")
+        raise FileError(f"{folder} is not a history that lowerlens collected: it has no {_MARKER}.")
     with about_file(str(folder / _MARKER)):
         marker = parse_json(decode_text((folder / _MARKER).read_bytes()))
         if not isinstance(marker, dict) or marker.get("format_version") not in range(1, _VERSION + 1):
-            raise FormatError(f"is of a later format version than {_VERSION}, which this lowerlens reads. Upgrade it.")
+            raise FormatError(
+                f"has a later format version than {_VERSION}, which is the one that this lowerlens reads. Upgrade "
+                "lowerlens."
+            )
     return marker
 
 
@@ -138,7 +141,7 @@ def prepare(folder: Path, arrange: Callable[[Order, dict[str, set[str]]], Order]
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise FileError(f"{folder}: cannot be used as a folder: {error.strerror}.") from error
+        raise FileError(f"{folder} cannot be used as a folder: {error.strerror}.") from error
     # The devices of a farm may collect into one history at once.
     with locked(folder, wait=True):
         is_empty = all(each.name.startswith(".") for each in folder.iterdir())
@@ -147,8 +150,8 @@ def prepare(folder: Path, arrange: Callable[[Order, dict[str, set[str]]], Order]
         for device, build in map(_labels, found.files):
             present.setdefault(device, set()).add(build)
         renewed = marker | {"format_version": _VERSION, "order": msgspec.to_builtins(arrange(order, present))}
-        # pandas and DuckDB want one schema for all files. Every version reads a file of any other, and the times that
-        # gave the old order stay, so this can be cut off.
+        # pandas and DuckDB want one schema for all files. This upgrade can safely be interrupted, because every version
+        # reads the files of any other, and the times that gave the old order are kept.
         for path in found.outdated:
             try:
                 _write_table(_without_private_paths(_read_file(path)), path)
@@ -198,7 +201,7 @@ def write_rows(rows: pd.DataFrame, path: Path) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise FileError(f"{path.parent}: cannot be made: {error.strerror}.") from error
+        raise FileError(f"{path.parent} cannot be made: {error.strerror}.") from error
     table = _without_private_paths(_as_table(STORED, rows))
     # With another tick a trace has the same rows, so the columns that a user added still fit.
     with suppress(FormatError):
@@ -308,7 +311,7 @@ def stored_profile(rows: pd.DataFrame) -> Profile:
         [last], ops = rows_of(own.tail(1), _Rest), own.iloc[:-1]
         if last.op != OTHER:
             raise FormatError(
-                f"{last.digest}.parquet has lost rows of {last.trace}. Delete it, and collect that again."
+                f"{last.digest}.parquet has lost rows of {last.trace}. Delete it, and collect that trace again."
             )
         shapes = {side: [_shapes(text) for text in objects(ops[side])] for side in ("inputs", "outputs")}
         operations = make_frame(TIMED_OPERATIONS, {str(name): ops[name] for name in ops} | shapes)

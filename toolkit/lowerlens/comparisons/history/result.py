@@ -70,12 +70,12 @@ class History(HasFrames, HasCard):
 
     @frame
     def changes(self) -> pd.DataFrame:
-        """The ops that a review against the build before does not call unchanged."""
+        """The ops that changed, or may have, according to a review of each build against the one before."""
         return stacked(CHANGES, self._followed.changes)
 
     @frame
     def modules(self) -> pd.DataFrame:
-        """The time of each module in each build, with all that it holds."""
+        """The time of each module in each build, including its descendants."""
         return stacked(MODULES, self._followed.modules)
 
     @frame
@@ -85,7 +85,7 @@ class History(HasFrames, HasCard):
 
     @frame
     def failures(self) -> pd.DataFrame:
-        """The files that the `collect` which returned this could not read."""
+        """The files that could not be read by the call of `collect` that returned this history."""
         return frame_of_rows(FAILURES, ({"path": path, "message": message} for path, message in self._failures))
 
     def plot(self, device: str | None = None, model: str | None = None, phase: str | None = None) -> "Figure":

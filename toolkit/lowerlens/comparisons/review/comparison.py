@@ -63,7 +63,7 @@ def review(
     allow_inconclusive: bool = False,
     min_sqnr_db: float | None = None,
 ) -> Review:
-    """Find what got slower, by how much, how surely, and why.
+    """Find what got slower, by how much, how certain that is, and why.
 
     Args:
         baseline: The old build's traces, one per process: a list of traces or paths, a folder or a glob.
@@ -72,8 +72,8 @@ def review(
             `"5%"`, `"64 KiB"`.
         ns_per_tick: The length of a clock tick, for traces that are given as paths. It is otherwise taken to be 1.
         method: The methods that must have run. By default those that were recorded, or else all of the program's.
-        allow_inconclusive: Let a review pass whose evidence is sound, but too little or too noisy for a verdict.
-        min_sqnr_db: The least ratio of signal to noise for any output that `record` kept. Without it, a change of the
+        allow_inconclusive: Let the review pass if its traces are valid, but too few or too noisy for a verdict.
+        min_sqnr_db: The lowest ratio of signal to noise for any output that `record` kept. Without it, a change of the
             outputs is reported, and only a new NaN or infinity fails.
 
     Returns:
@@ -214,7 +214,7 @@ def _passed_over(paths: list[Path], traces: list[str], side: str) -> Iterator[Fi
         yield finding("no_times", message, path.name)
     if strays:
         names = listed((path.name for path in strays), len(strays))
-        yield finding("passed_over", f"Among the {side}'s files, these are no traces and were passed over: {names}.")
+        yield finding("passed_over", f"Among the {side}'s files, these are not traces and were skipped: {names}.")
 
 
 def _time_budgets(
@@ -224,8 +224,8 @@ def _time_budgets(
     if doubtful and not is_share(given):
         raise UsageError(
             f"A time budget of {given} cannot be checked: {doubtful.name} ran on {doubtful.counts_cycles}, which "
-            "counts cycles, and a trace does not say how long a tick of its clock is. Give that as ns_per_tick= "
-            "(--ns-per-tick), even if it is 1, or give the budget as a share, such as 5%."
+            "counts cycles, and a trace does not say how long a tick of its clock is. Give that length as "
+            "ns_per_tick= (--ns-per-tick), even if it is 1, or give the budget as a share, such as 5%."
         )
     return {part.phase: time_budget(given, part.summary(), *(side.totals for side in part.sides)) for part in parts}
 

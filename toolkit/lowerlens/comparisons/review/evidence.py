@@ -16,7 +16,7 @@ from lowerlens.comparisons.verdicts import ByPhase, SideTimes, paired_phases
 from lowerlens.models.profile.model import COMPILING, Profile, long_phase
 
 UNRELATED = "unrelated_models"
-_ADVICE = "Record at least three traces a side, each from a process of its own, with 30 or more runs in each."
+_ADVICE = "Record at least three traces on each side, each from its own process and with 30 or more runs."
 # Two builds of one model share more of their operations than this.
 _RELATED_SHARE = 0.5
 # Processes of one build differ by a branch at most.
@@ -47,7 +47,7 @@ def check_side(ledger: Ledger, name: str, profiles: Sequence[Profile]) -> None:
         message = f"{counted(cold, 'trace')} of the {name} had fewer than two warm runs. {_ADVICE}"
         ledger.findings.append(finding("few_runs", message, name))
     copies = listed(each.name for each, times in zip(profiles, own, strict=True) if own.count(times) > 1)
-    message = f"{copies} have the very same times. Copies hide the noise between processes, so keep only one."
+    message = f"{copies} have identical times. Copies hide the noise between processes, so keep only one."
     ledger.require(
         Evidence("distinct traces", None, name, len(own), len(set(own))), finding("identical_traces", message, name)
     )
@@ -56,7 +56,10 @@ def check_side(ledger: Ledger, name: str, profiles: Sequence[Profile]) -> None:
 def check_one_program(ledger: Ledger, name: str, traces: Sequence[Artifact]) -> None:
     programs = [capabilities_of(each).program for each in traces]
     if None in programs[1:] or len({tuple(size_amounts(each, each).items()) for each in programs if each}) > 1:
-        message = f"The {name}'s traces are not all of one program, so it has no one size. Are they of one build?"
+        message = (
+            f"The {name}'s traces come from different programs, so it has no single size. Are they all from the same "
+            "build?"
+        )
         ledger.findings.append(finding("mixed_side", message, name))
 
 
@@ -65,7 +68,7 @@ def check_traces(ledger: Ledger, sides: Sequence[Sequence[Profile]]) -> None:
         check_side(ledger, name, profiles)
     prints = list(map(_fingerprints, sides))
     shared = len(set(prints[0]) & set(prints[1]))
-    message = f"The sides share {counted(shared, 'trace')} with the very same times. Was the candidate recorded?"
+    message = f"The sides share {counted(shared, 'trace')} with identical times. Was the candidate recorded?"
     count = len(set(prints[1]))
     ledger.require(Evidence("own traces", None, "candidate", count, count - shared), finding("same_traces", message))
 
@@ -81,7 +84,7 @@ def check_methods(ledger: Ledger, side: str, profiles: Sequence[Profile], wanted
         advice = "Record it too, or name the methods to judge with method= (--method on the command line)."
         if method not in known:
             advice = f"Its program has {listed(known)}." if known else "Put its program beside its traces."
-        message = f"No run of the {side} is known to be of {method}, so nothing is known of its time. {advice}"
+        message = f"No run of the {side} is known to belong to {method}, so its time is unknown. {advice}"
         is_idle = method not in known or all(method in each.idle_methods for each in profiles)
         ledger.require(Evidence("method", method, side, 1, int(not is_idle)), finding("method_not_run", message, side))
 
@@ -103,7 +106,10 @@ def check_processes(ledger: Ledger, name: str, profiles: Sequence[Profile], own:
     having = {phase: set(processes) for phase, processes in own.items()}
     for process, profile in enumerate(profiles):
         if not any(process in each for each in own.values()):
-            message = f"{profile.name} ran other methods than the rest of the {name}. Are all its traces of one model?"
+            message = (
+                f"{profile.name} ran different methods from the rest of the {name}. Are all its traces from the same "
+                "model?"
+            )
             ledger.findings.append(finding("mixed_side", message, profile.name))
         elif len(profile.phases) > 1:
             for ran in profile.phases:
@@ -140,13 +146,14 @@ def phase_findings(review: PhaseReview, is_named: bool) -> Iterator[Finding]:
                 if is_used:
                     yield finding(
                         "processes_disagree",
-                        f"{slow}. Half of them do, or the other build does, so it was kept. Are the others stale?",
+                        f"{slow}. It was kept, because half of the processes are as slow, or the other build is. Are "
+                        "the faster traces out of date?",
                         profile.name,
                     )
                 else:
                     yield finding(
                         "disturbed_process",
-                        f"{slow}, as on a busy machine, and was left out of the plain times.",
+                        f"{slow}, as on a busy machine, and was left out of the absolute times.",
                         profile.name,
                     )
         yield from mixed_findings(name, own.values(), side)
@@ -156,7 +163,9 @@ def phase_findings(review: PhaseReview, is_named: bool) -> Iterator[Finding]:
 def mixed_findings(name: str, profiles: Iterable[Profile], side: SideTimes) -> Iterator[Finding]:
     for profile, rows in zip(profiles, side.rows, strict=True):
         if (shared := (rows >= 0).sum()) < (most := max(len(rows), len(side.operations))):
-            message = f"{profile.name} ran other ops than the rest of the {name}. Are all its traces of one build?"
+            message = (
+                f"{profile.name} ran different ops from the rest of the {name}. Are all its traces from the same build?"
+            )
             is_far = shared < _SAME_BUILD_SHARE * most
             yield finding("mixed_side", message, profile.name, severity="error" if is_far else "warning")
 
@@ -174,7 +183,7 @@ def _mismatches(review: PhaseReview) -> Iterator[Finding]:
     if paired < _RELATED_SHARE * most and not _is_one_model(old, new) and not _is_extended(review, paired):
         message = (
             f"Only {format_share(paired, most)} of the ops have a counterpart. These may be traces of unrelated "
-            "models. If they are two builds of one, put each side's program beside its traces to show that."
+            "models. If they are two builds of one model, put each side's program beside its traces to show that."
         )
         yield finding(UNRELATED, message)
     # A program that fits shows that a run is whole.
@@ -183,7 +192,7 @@ def _mismatches(review: PhaseReview) -> Iterator[Finding]:
     if is_cut and new.program is None and new.runs is not None:
         message = (
             f"The candidate's runs are the baseline's without its last {tail:,} ops, as if they had stopped at an "
-            "error. If those were removed, put the candidate's program beside its traces to show that."
+            "error. If those ops were removed on purpose, put the candidate's program beside its traces to show that."
         )
         yield finding("run_incomplete", message, "candidate", severity="error")
     ratios = ops["ratio"][ops["baseline_ns"] >= 0.005 * ops["baseline_ns"].sum()].dropna().to_numpy(float)

@@ -1,4 +1,4 @@
-"""The review of one phase, and its parts of a review's frames."""
+"""The review of one phase, and the rows that it adds to a review's frames."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -65,7 +65,7 @@ class PhaseReview:
         if counts.min() < 2:
             return self.found.total.assign(**row, more_processes=3 - counts.min())
         deviation = max(pooled_deviation(old.totals, new.totals), least_deviation(old, new))
-        # To settle a doubt is to see the change that there seems to be or, failing that, any that would raise one.
+        # To settle a doubt, the review must be able to detect the apparent change, or at least `DOUBTFUL_TOTAL`.
         wanted = max(float(np.exp(abs(np.log(self.found.total["ratio"].iloc[0])))), DOUBTFUL_TOTAL)
         enough = (more for more in range(_MOST_PROCESSES) if least_ratio(deviation, *(counts + more)) <= wanted)
         least = {"least_ratio": least_ratio(deviation, *counts), "least_op_ratio": self.found.least_op_ratio}
@@ -98,7 +98,7 @@ class PhaseReview:
         return make_frame(MODULES, table.join(weights))
 
     def _module_verdicts(self, table: pd.DataFrame, ops: pd.DataFrame, rollup: Rollup, present: pd.DataFrame) -> Any:
-        """A module is also as its ops surely are, if they move it by more than the margin."""
+        """A module takes the verdict of its ops that surely changed, if they move it by more than the margin."""
         against_peers = ops["baseline_ns"] * (ops["ratio"] - 1)
         change = ops["change_ns"].mask(ops["basis"] == PEERS, against_peers)
         is_sure = ops["verdict"].isin(["slower", "faster", "added", "removed"]) & (self.found.verdict != "inconclusive")
@@ -108,7 +108,7 @@ class PhaseReview:
             LEAST_SHARE / 5 * self.sides[0].totals.mean(),
         )
         verdict = table["verdict"]
-        # A module's own test is one more chance to err, so it may not contradict its phase.
+        # Testing each module adds chances of a false alarm, so a module's verdict may not contradict its phase's.
         unbacked = {"regressed": [], "improved": ["slower"]}.get(self.found.verdict, ["slower", "faster"])
         verdict = verdict.mask(verdict.isin(unbacked), "unclear")
         is_open = ~verdict.isin(["slower", "faster"])

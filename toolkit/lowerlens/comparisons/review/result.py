@@ -63,7 +63,7 @@ class Review(ComparisonResult):
 
     Attributes:
         verdict: `regressed`, `improved`, `unchanged` or `inconclusive`.
-        allow_inconclusive: Whether it may pass without a sure verdict.
+        allow_inconclusive: Whether it may pass without a firm verdict.
         min_sqnr_db: The floor for its outputs, if it was given one.
     """
 
@@ -84,14 +84,14 @@ class Review(ComparisonResult):
     def ops(self) -> pd.DataFrame:
         """One row per phase and op, most time lost first.
 
-        With its row `other`, a phase's changes add up to that of its whole run. `basis` says whether the ratio is of
-        plain `time`, or against the op's `peers`.
+        The changes of a phase, including the row `other`, add up to the change of its whole run. `basis` says whether
+        the ratio compares the op's own `time`, or is relative to its `peers`, the other ops of its kind.
         """
         return self._stored["ops"]
 
     @frame
     def groups(self) -> pd.DataFrame:
-        """Each kind of op taken together, less those that are slower or faster by themselves."""
+        """Each kind of op taken together, except for ops that are already slower or faster on their own."""
         return self._stored["groups"]
 
     @frame
@@ -99,13 +99,14 @@ class Review(ComparisonResult):
         """One row per phase, with the time of its whole run. A model without phases has one row.
 
         Each is judged by itself: `verdict` is the phase's, and `total_verdict` that of its whole run alone.
-        `least_ratio` is the smallest that would have shown in the whole run, and `least_op_ratio` in an op with peers.
+        `least_ratio` is the smallest change that could have been detected in the whole run. `least_op_ratio` is the
+        same for an op with others of its kind.
         """
         return self._stored["phases"]
 
     @frame
     def modules(self) -> pd.DataFrame:
-        """One row per phase and module, with all that it holds. It is empty unless the traces know their modules.
+        """One row per phase and module, including its descendants. It is empty unless the traces know their modules.
 
         Weights count for each op that reads them.
         """
@@ -115,7 +116,7 @@ class Review(ComparisonResult):
     def processes(self) -> pd.DataFrame:
         """One row per trace. A disturbed one is not `used`.
 
-        Where a trace names several phases, its `total_ns` is of one run of each.
+        Where a trace names several phases, its `total_ns` is the sum of one run of each.
         """
         return self._stored["processes"]
 
@@ -126,7 +127,7 @@ class Review(ComparisonResult):
 
     @frame
     def spans(self) -> pd.DataFrame:
-        """A typical run of each side, with the `row` of `ops` that each span is."""
+        """A typical run of each side. `row` gives each span's row in `ops`."""
         return self._stored["spans"]
 
     @frame
@@ -136,7 +137,10 @@ class Review(ComparisonResult):
 
     @frame
     def outputs(self) -> pd.DataFrame:
-        """Each output that `record` kept, against the baseline's. It has figures of their difference, no values."""
+        """Each output that `record` kept, compared with the baseline's.
+
+        It has figures of the difference, but no values.
+        """
         return self._stored["outputs"]
 
     @frame
@@ -160,7 +164,7 @@ class Review(ComparisonResult):
         is_open = self.verdict != "inconclusive" and not self.passed and not _has_failed(self)
         lacks_outputs = any(each.subject == "outputs" for each in lacking(self.evidence))
         doubt = (
-            "outputs were not compared, so their floor cannot be held"
+            "outputs were not compared, so their floor cannot be checked"
             if lacks_outputs
             else "the evidence cannot show that its budgets hold"
         )
@@ -168,7 +172,7 @@ class Review(ComparisonResult):
         return ". ".join(filter(None, [alarm, text, f"Not passed: {doubt}" * is_open]))
 
     def mark(self, schedule: Schedule, side: str = "candidate") -> Schedule:
-        """Put what changed on a schedule, whose view then opens coloured by it.
+        """Mark what changed on a schedule, so that its view opens coloured by the changes.
 
         Args:
             schedule: A schedule of one side's program.
@@ -210,8 +214,8 @@ class Review(ComparisonResult):
                 raise FormatError("is not a review that lowerlens wrote.")
             if (version := document.get("format_version", 0)) not in range(1, _VERSION + 1):
                 raise FormatError(
-                    f"is a review of format version {document.get('format_version')}, and this lowerlens reads up "
-                    f"to {_VERSION}. Upgrade it."
+                    f"is a review of format version {document.get('format_version')}, and this lowerlens reads up to "
+                    f"{_VERSION}. Upgrade lowerlens."
                 )
             stored = _as_dicts(typed(document, _document_type(version), "a review"))
             if version == 1:
@@ -259,9 +263,9 @@ def review_notes(review: Review) -> list[str]:
         is_saved = review.verdict == "inconclusive"
         return ["It passes, since the whole interval of the change is within the time budget."] * is_saved + notes
     if review.passed:
-        return ["It passes without a sure verdict, since that was allowed.", *notes]
+        return ["It passes without a firm verdict, because inconclusive reviews were allowed.", *notes]
     return [
-        "It does not pass without a sure verdict. Record more processes, or allow that with allow_inconclusive=True "
+        "It does not pass without a firm verdict. Record more processes, or allow that with allow_inconclusive=True "
         "(--allow-inconclusive on the command line).",
         *notes,
     ]

@@ -189,11 +189,11 @@ def unconfirmed_growth(ops: pd.DataFrame) -> str | None:
     first = op_lines(grown.nlargest(1, "candidate_ns"))[0]
     why = f" ({first.reason})" if first.reason else ""
     who = f"{first.label}{why} has" if len(grown) == 1 else f"{len(grown):,} ops, such as {first.label}{why}, have"
-    return f"{who} more FLOPs or bytes than before, but {'is' if len(grown) == 1 else 'are'} not surely slower"
+    return f"{who} more FLOPs or bytes than before, but {'is' if len(grown) == 1 else 'are'} not measurably slower"
 
 
 def _regression(phases: list[PhaseRow], losses: list[ChangeLine], gains: list[ChangeLine], is_named: bool) -> str:
-    """A build that takes less time is not called regressed without more ado."""
+    """A build that takes less time overall is never simply called regressed."""
     lost = _causes(losses, is_named) if losses else "the loss is spread over the whole run"
     is_faster = sum(each.change_ns for each in phases) < 0 or any(each.total_verdict == "faster" for each in phases)
     if not is_faster:
@@ -240,7 +240,7 @@ def _causes(lines: list[ChangeLine], is_named: bool) -> str:
         what = f"went from {' to '.join(sizes)}, and from {' to '.join(times)}"
     else:
         what = f"{'take' if is_many else 'takes'} {change.ratio:.2f} times as long"
-        what += f" against others of {'their' if is_many else 'its'} kind" if first.is_against_peers else ""
+        what += f" relative to other ops of {'their' if is_many else 'its'} kind" if first.is_against_peers else ""
     why = f" ({first.reason})" if first.reason else ""
     more = f", with {counted(len(lines) - 1, 'more change')}" if len(lines) > 1 else ""
     return f"{f'in {first.phase}, ' if is_named else ''}{first.label} {what}{why}{more}"
@@ -254,23 +254,31 @@ def reach_sentence(phase: PhaseRow, is_named: bool) -> str | None:
     """What a phase without a firm verdict could have seen, and what would settle it."""
     if phase.verdict not in ("unchanged", "inconclusive") or (phase.least_ratio, phase.more_processes) == (None, None):
         return None
-    more = "Not even a hundred more processes would settle it: find a quieter machine."
+    more = "Even a hundred more processes would not settle it. Use a quieter machine."
     count = counted(phase.more_processes or 0, "more process", "more processes")
     if phase.more_processes is not None:
         settles = "settle it" if phase.verdict == "inconclusive" else "show a change of 10%"
-        more = f"{count} a side would {settles}." if phase.more_processes else "No more processes are needed."
+        more = f"{count} on each side would {settles}." if phase.more_processes else "No more processes are needed."
     if phase.least_ratio is None:
-        return f"With one process on a side, no change can be seen for sure. {count} a side are the least that could."
-    one_op = f", or {phase.least_op_ratio - 1:.0%} of one op among its like" if phase.least_op_ratio else ""
+        return (
+            f"With only one process on a side, no change can be detected with certainty. That takes at least {count} "
+            "on each side."
+        )
+    one_op = (
+        f", or {phase.least_op_ratio - 1:.0%} of one op relative to others of its kind" if phase.least_op_ratio else ""
+    )
     whole = f"a run of {phase.phase}" if is_named else "the whole run"
-    return f"The smallest change that this could have seen is {phase.least_ratio - 1:.0%} of {whole}{one_op}. {more}"
+    return (
+        f"The smallest change that this review could have detected is {phase.least_ratio - 1:.0%} of {whole}{one_op}. "
+        f"{more}"
+    )
 
 
 def ratio_text(change: TimeChange, is_against_peers: bool = False) -> str:
     if change.ratio is None:
         return ""
     interval = "" if change.ratio_low is None else f" ({change.ratio_low:.2f} to {change.ratio_high:.2f})"
-    return f"{change.ratio:.2f}{interval}{' of its like' if is_against_peers else ''}"
+    return f"{change.ratio:.2f}{interval}{' relative' if is_against_peers else ''}"
 
 
 def _cells(line: ChangeLine, is_named: bool) -> list[str]:
@@ -301,7 +309,8 @@ def review_table(frames: Frames) -> tuple[list[list[str]], list[str]]:
     notes = [f"{len(lines) - _MOST_ROWS:,} smaller changes are not listed."] if len(lines) > _MOST_ROWS else []
     if any(line.is_against_peers for line in shown):
         notes.append(
-            "A ratio of its like is against the other ops of its kind in the same runs, which takes out most noise."
+            "A relative ratio compares an op with the other ops of its kind in the same runs, which removes most of "
+            "the noise."
         )
     return [_cells(line, len(phases) > 1) for line in shown], notes
 

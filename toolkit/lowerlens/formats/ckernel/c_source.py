@@ -29,7 +29,7 @@ def runtime_symbols(given: Mapping[str, str | None]) -> dict[str, str]:
         check_type(symbol, mode, str, "a C name")
         if not re.fullmatch(f"{_NAME}(?:{_ACCESS})*", symbol) or _RESERVED & set(re.findall(_NAME, symbol)):
             raise UsageError(
-                f"{mode}={symbol!r} is not a free C name, with optional member access or subscript, "
+                f"{mode}={symbol!r} must be an unreserved C name, optionally with a member access or a subscript, "
                 f"such as `rt.{mode}`."
             )
     return symbols

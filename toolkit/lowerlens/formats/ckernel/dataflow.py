@@ -40,14 +40,14 @@ _LINKS = {"input": ("output", -1), "d_output": ("d_input", 1)}
 _PROBLEMS = {
     "unresolved_binding": "In {}, a binding names no buffer of the graph: {}.",
     "direction_guessed": (
-        "In {}, the op is not one of the engine's ({}), so only an arg `out` or `output` counts as written."
+        "In {}, the engine does not know the op ({}), so only an arg named `out` or `output` counts as written."
     ),
     "gradient_overwritten": "In {}, a gradient that an earlier node wrote is overwritten rather than summed: {}.",
-    "disabled_buffer": "In {}, a buffer is bound for writing that has no room in this mode: {}.",
+    "disabled_buffer": "In {}, a node writes to a buffer that has no room in this mode: {}.",
     "layer_order": (
         "In {}, {} is read before the layer that makes it has run. Backpropagation must go from the last layer down."
     ),
-    "unwritten_read": "In {}, a buffer is read that nothing has written: {}.",
+    "unwritten_read": "In {}, a buffer is read before anything has written it: {}.",
 }
 
 

@@ -1,4 +1,4 @@
-"""C-Kernel's graphs, as the table knows them."""
+"""The entry for C-Kernel's graphs in the table of formats."""
 
 from collections.abc import Callable
 from functools import cache, partial

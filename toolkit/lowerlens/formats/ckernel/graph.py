@@ -35,8 +35,8 @@ def check_mode(mode: object, argument: str = "mode") -> None:
 class Graph(Artifact):
     """An IR v2 graph. `mode` is what it was lowered for, or None.
 
-    Its parts are the modes `prefill`, `decode` and `backward`. Given one, `layers`, `memory` and `schedule` describe
-    the graph lowered for it, and otherwise the graph as it is.
+    Its parts are the modes `prefill`, `decode` and `backward`. Given a mode, `layers`, `memory` and `schedule` describe
+    the graph lowered for that mode. Without one, they describe the graph as it is.
     """
 
     kind = "ckernel"
@@ -74,7 +74,7 @@ class Graph(Artifact):
             The new graph.
 
         Raises:
-            UsageError: A key or a column is missing, or holds what the engine cannot.
+            UsageError: A key or a column is missing, or has a value that the engine cannot hold.
         """
         return cls("<frames>", structure_of_frames(config, nodes, bindings, buffers, {} if meta is None else meta))
 
@@ -86,7 +86,7 @@ class Graph(Artifact):
         bindings: pd.DataFrame | None = None,
         buffers: pd.DataFrame | None = None,
     ) -> "Graph":
-        """Make an unlowered copy with some frames, or some keys of the config, exchanged.
+        """Make an unlowered copy with some frames, or some keys of the config, replaced.
 
         Args:
             config: The keys to change.
@@ -127,7 +127,10 @@ class Graph(Artifact):
 
     @frame
     def buffers(self) -> pd.DataFrame:
-        """One row per buffer; one of layer scope stands for a copy in each layer. Lowering fills in the offsets."""
+        """One row per buffer.
+
+        A buffer of layer scope stands for a copy in each layer. Lowering fills in the offsets.
+        """
         return tables.buffers_frame(self._structure)
 
     def footprint(

@@ -12,7 +12,7 @@ from lowerlens.base.errors import ArgumentTypeError, about_file
 from lowerlens.base.frames import Lazy, frame_of, make_frame
 from lowerlens.base.progress import working
 from lowerlens.base.recipe import Control, Recipe
-from lowerlens.base.units import counted, format_bytes
+from lowerlens.base.units import counted, format_bytes, in_words
 from lowerlens.formats.ckernel import c_source
 from lowerlens.formats.ckernel.buffer_plan import ALIGNMENT, first_indices, is_enabled, lowered, runs_in
 from lowerlens.formats.ckernel.graph import Graph, check_mode, needed_bytes, structure_of
@@ -155,7 +155,7 @@ def _changes(listing: pd.DataFrame) -> pd.DataFrame:
 
 def _headline(before: Graph, after: Graph) -> str:
     kept, given = len(structure_of(after).nodes), len(structure_of(before).nodes)
-    needs = ", ".join(f"{format_bytes(size)} of {arena}" for arena, size in needed_bytes(after).items())
+    needs = in_words(f"{format_bytes(size)} of {arena}" for arena, size in needed_bytes(after).items())
     return (
         f"Lowering for {after.mode} keeps {kept:,} of {counted(given, 'node')}; "
         f"the whole model needs {needs or 'nothing'}"

@@ -1,4 +1,4 @@
-"""A graph as frames, and frames that a user made or edited as a graph."""
+"""Convert a graph to frames, and convert frames that a user made or edited back to a graph."""
 
 import json
 from collections import defaultdict

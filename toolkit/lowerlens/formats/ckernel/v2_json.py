@@ -1,4 +1,4 @@
-"""IR v2 JSON, read and written.
+"""Read and write IR v2 JSON. Where the engine would coerce a value, the graph does too, and a finding says so.
 
 Where the engine would coerce a value, the graph has the engine's and a finding says so.
 """
@@ -68,7 +68,7 @@ def checked_config(config: Mapping[str, Any], error: type[LowerlensError]) -> di
             value = 0
         if value is None or not 0 <= value < 2**31:
             found = f"is {config[key]!r}" if key in config else "is missing"
-            raise error(f"`config.{key}` {clipped(found, 60)}; the engine requires a number from 0 on.")
+            raise error(f"`config.{key}` {clipped(found, 60)}; the engine requires a number of 0 or more.")
         checked[key] = int(value)
     return checked | {key: _number(config.get(key)) or 0 for key in ("rms_norm_eps", "rope_theta")}
 

@@ -1,4 +1,4 @@
-"""ExecuTorch's four formats, as the table knows them."""
+"""The entries for ExecuTorch's four formats in the table of formats."""
 
 import re
 from dataclasses import replace
@@ -158,20 +158,20 @@ _RECORD = Option(
 )
 _WEIGHTS = Option(
     "weights",
-    "What names the weights of a .pte: a safetensors file, its shards, their index or their folder; in Python also "
-    "a module or a state dict.",
+    "The checkpoint that names the weights of a .pte: a safetensors file, its shards, their index or their folder. In "
+    "Python it can also be a module or a state dict.",
     "FILE",
     many=True,
 )
 _TOKENS = Option(
     "tokens",
-    "The length of a dynamic input. For an ETDump, that of the prompt, or a count for each run.",
+    "The length of a dynamic input. For an ETDump, give the length of the prompt, or a length for each run.",
     "N[,N...]",
     _counts,
 )
 _SHAPES = Option(
     "shapes",
-    "The shapes of a program's dynamic inputs, in order or by name, where several sizes vary.",
+    "The shapes of a program's dynamic inputs, in order or by name. Use this when several sizes vary.",
     "[[METHOD:]INPUT=]NxN,...",
     _shapes_in,
 )
@@ -242,13 +242,14 @@ TRACE = Format(
         _RECORD,
         Option(
             "ns_per_tick",
-            "Nanoseconds per tick of an ETDump's clock, which is otherwise taken to be 1.",
+            "Nanoseconds per tick of an ETDump's clock. The default is 1.",
             "FLOAT",
             float,
         ),
         Option(
             "method",
-            "The method that an ETDump ran, where several fit; or one for each load, or for each run.",
+            "The method that an ETDump ran, if several fit. It can also be a list with a name for each load or each "
+            "run.",
             "NAME[,NAME...]",
             _names,
         ),

@@ -83,14 +83,14 @@ _ONE_RANGE = re.compile(r"\[axes=\{(-?[0-9]{1,9})\},starts=\{(-?[0-9]{1,19})\},e
 # From this share of the time on, a finding is a warning.
 _COSTLY_SHARE = 0.05
 _CONCAT_CHANGE = (
-    "Use the concat's inputs in place of the slices, and it goes away. Recent releases of MIGraphX do that themselves "
-    "when they compile."
+    "To remove the concat, use its inputs in place of the slices. Recent releases of MIGraphX do that themselves when "
+    "they compile."
 )
 _FUSION_CHANGES = {
     "transpose": "Apply the op before the transpose, where MIGraphX can fuse it.",
     "slice": (
-        "If the other slices can take it too, apply the op before the slice, where MIGraphX can fuse it. MIGraphX "
-        "also makes such slices itself, when it merges products that share an input."
+        "If the op can be applied to the other slices too, apply it before the slice, where MIGraphX can fuse it. "
+        "MIGraphX also makes such slices itself, when it merges products that share an input."
     ),
 }
 

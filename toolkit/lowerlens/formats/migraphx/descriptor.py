@@ -1,4 +1,4 @@
-"""MIGraphX's programs and logs, as the table knows them."""
+"""The entry for MIGraphX's programs and logs in the table of formats."""
 
 import re
 from typing import Any

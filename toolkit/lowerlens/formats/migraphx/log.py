@@ -154,7 +154,7 @@ class Log(Artifact):
                 raise UsageError("has no listing that is the result of a pass. Compile with MIGRAPHX_TRACE_COMPILE=1.")
             number = [*effective, *self._previous][0] if listing is None else as_integer(listing, "listing")
             if number not in self._previous:
-                raise UsageError(f"listing={number} is not the result of a pass. `passes` has those that are.")
+                raise UsageError(f"listing={number} is not the result of a pass. `passes` lists the listings that are.")
             before, raw = self._contents(self._previous[number]), self._listings[number]
             adopted = comparison.adopt_identities(before.listing, link(raw))
             after = text_contents(f"{self.name} at line {raw.line}", raw, adopted, self._origins[number])
@@ -179,7 +179,7 @@ class Log(Artifact):
         )
 
     def summary(self) -> dict[str, str]:
-        """A few facts for people to read.
+        """Summarize the file in a few facts.
 
         Returns:
             Each fact under its label.

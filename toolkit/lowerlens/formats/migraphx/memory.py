@@ -71,7 +71,7 @@ def _uses(listing: Listing, aliasing: Aliasing, module: str) -> _Uses:
 
 
 def _signed_offset(load: IrInstruction) -> int | None:
-    """An offset that wrapped is negative in all but its type."""
+    """An offset that wrapped around is really negative, though its type is unsigned."""
     if (offset := load.number("offset")) is None:
         return None
     signed = (offset + 2**63) % 2**64 - 2**63

@@ -80,8 +80,8 @@ class Program(Artifact):
     def perf_footer(self) -> pd.DataFrame:
         """The last lines of a perf report, as one row. What a release does not print is missing.
 
-        `rate_per_s` counts inferences. `dry_run_ns` is a run that launches nothing, and `overhead_ns` the total less
-        the instructions.
+        `rate_per_s` counts inferences. `dry_run_ns` is a run that launches nothing, and `overhead_ns` is the total
+        minus the instructions.
         """
         footer = self._origin.report.footer
         return frame_of(Footer, [] if footer == Footer() else [footer])
@@ -128,7 +128,7 @@ class Program(Artifact):
         return save_bytes(data, path, overwrite)
 
     def summary(self) -> dict[str, str]:
-        """A few facts for people to read.
+        """Summarize the file in a few facts.
 
         Returns:
             Each fact under its label: sizes, times, and the release with the evidence for it.

@@ -191,7 +191,7 @@ def _shape(stored: dict[str, Any]) -> IrShape:
     text = _encodable(shape_text(declared))
     parsed = parse_shape(text)
     if parsed is None or parsed[1]:
-        raise _damage(f"the shape {text} is not sound")
+        raise _damage(f"the shape {text} is not valid")
     shape = parsed[0]
     if shape.dims is None and (maxima := formula_maxima(declared)):
         shape = with_maxima(shape, maxima)

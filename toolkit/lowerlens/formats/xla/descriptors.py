@@ -1,4 +1,4 @@
-"""XLA's formats, as the table knows them."""
+"""The entries for XLA's formats in the table of formats."""
 
 import re
 from pathlib import Path
@@ -151,8 +151,8 @@ def _trace_json(content: Content) -> str | None:
     siblings = (path.with_name(f"{stem}.xplane.pb{ending}") for ending in ("", ".gz"))
     beside = next((f"{each.name}, which lies beside it" for each in siblings if each.is_file()), None)
     return (
-        "is the JSON copy of a JAX profile, which has no HLO and is silently cut at a million events. "
-        f"Load {beside or 'the .xplane.pb that was written beside it'}."
+        "is the JSON copy of a JAX profile, which has no HLO and is silently cut at a million events. Load "
+        f"{beside or 'the .xplane.pb that was written beside it'}."
     )
 
 
@@ -160,7 +160,7 @@ def _serialize(given: object) -> Live | None:
     if not (isinstance(given, Built) or is_compiled(given)):
         if is_jitted(given):
             raise UsageError(
-                "A jitted function is a program only for given arguments. Add args=(...), with arrays or with "
+                "A jitted function can only be compiled for given arguments. Add args=(...), with arrays or with "
                 "jax.ShapeDtypeStruct in their place."
             )
         return None

@@ -170,7 +170,7 @@ class Dump(Artifact):
         if not (programs := _programs(folder)):
             raise FileError(
                 "is a folder of XLA's dumps without any HLO. Dump again with --xla_dump_hlo_as_text, and with the "
-                "compilation cache off: a program that is not compiled is not dumped."
+                "compilation cache off, because a program that is not compiled is not dumped."
             )
         named = zip(part_names([(each.name, each.number) for each in programs]), programs, strict=True)
         # The model is the largest. The others mostly make its inputs.
@@ -209,7 +209,7 @@ class Dump(Artifact):
 
         Args:
             name: A `program` of `programs`. By default the largest.
-            stage: One of its `stages`, by default the last. `after_optimizations` names that of any device.
+            stage: One of its `stages`, by default the last. `after_optimizations` names that stage for any device.
 
         Returns:
             The module.
@@ -231,7 +231,7 @@ class Dump(Artifact):
         return self._read[name, stage]
 
     def summary(self) -> dict[str, str]:
-        """A few facts for people to read.
+        """Summarize the folder in a few facts.
 
         Returns:
             Its programs, and the stages of the largest, each under a label.

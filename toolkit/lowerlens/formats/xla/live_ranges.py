@@ -217,7 +217,7 @@ class _Arena:
         self.occupants.occupy(span)
 
     def _is_updated(self, unread: Span, touch: _Touch) -> bool:
-        """A write is not for nothing, so the next one to the same slice is taken to read it too."""
+        """A write must have a purpose, so the next write to the same slice is assumed to read it too."""
         is_whole = self.occupants.within(touch.offset, touch.end) == [unread]
         return is_whole and self._arm_left(unread, touch.step) is None
 

@@ -80,7 +80,7 @@ class OddLayer(NamedTuple):
 
 
 def folds_among(siblings: Sequence[Module]) -> Iterator[Fold]:
-    """Equal layers fold. Where they are the most of their kind, the rest of that kind go with them as odd ones."""
+    """Fold equal layers. If they are the majority of their kind, the rest of that kind join them as odd layers."""
     stems: dict[str, dict[int, int]] = {}
     for position, sibling in enumerate(siblings):
         if match := _NUMBERED.fullmatch(sibling.name):
@@ -160,7 +160,8 @@ _Odd = tuple[Module, str, ModulePath]
 def _usual(layers: Sequence[Module], value: Callable[[Module], Hashable]) -> tuple[list[Module], list[Module]]:
     """The layers with the most common value, and the others if they are no majority."""
     values = [value(layer) for layer in layers]
-    # Of two that are as common the later is the usual one, as work that layers share is charged to the first.
+    # If two values are equally common, take the later as the usual one, because work that layers share is charged to
+    # the first.
     common = mode(reversed(values))
     like = [layer for layer, own in zip(layers, values, strict=True) if own == common]
     odd = [layer for layer, own in zip(layers, values, strict=True) if own != common]

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-# A headline goes down to a child with this much of the whole, and from a module that is nearly all of it to any.
+# A headline descends to a child that has `_LEADING_SHARE` of the whole. From a module that has `_NEARLY_ALL`, it
+# descends to a child of any size.
 _LEADING_SHARE, _NEARLY_ALL = 0.3, 0.75
 # A module with this much only wraps the model, so a headline would rather name what it does itself.
 _ALL = 0.97
 _LEAST_OPENED_SHARE = 0.1
-# The leader's children are worth some more rows than others'.
+# The children of the leading module may exceed the usual number of rows by this factor.
 _LEADER_LEEWAY = 1.25
 _LEAST_COLOURED_SHARE, _ENOUGH_PARTS = 0.02, 3
 

@@ -1,4 +1,4 @@
-"""A tree's modules by the names that they share with their equals in other layers, such as `layers.*.mlp`."""
+"""Group a tree's modules under the names that they share with their equals in other layers, such as `layers.*.mlp`."""
 
 import re
 from collections import Counter, defaultdict
@@ -112,7 +112,7 @@ class Folding:
         names = [name if len(members[name]) > 1 else min(members[name]) for name, _ in sums.most_common()]
         if len(names) < 3:
             return names[0], " and ".join(names)
-        # Where none stands out, what holds them all says more. A fold says enough to be preferred sooner.
+        # If no module stands out, name the one that holds them all. A fold is specific enough to be preferred sooner.
         holder = common_path(path_of(name, separator) for name in sums)
         if holder and (4 if holder in self.tree.row_of else 2) * max(sums.values()) <= sums.total():
             return separator.join(holder), separator.join(holder)
@@ -120,7 +120,7 @@ class Folding:
 
 
 def _amounts(table: pd.DataFrame) -> list[dict[str, float]]:
-    """Of the measures that are known whole. A part of one cannot show that two layers differ."""
+    """Only measures that are fully known count. A partial one cannot show that two layers differ."""
     whole = table.assign(**{name: table[name].mask(table[mark]) for name, mark in PARTIAL.items()})
     rows = zip(*(objects(whole[name]) for name in AMOUNTS), strict=True)
     return [{name: value for name, value in zip(AMOUNTS, row, strict=True) if value is not None} for row in rows]

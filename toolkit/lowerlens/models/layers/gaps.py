@@ -1,4 +1,4 @@
-"""How often an operation runs, and what to say where a file does not tell that or the FLOPs of an operation."""
+"""How often an operation runs, and the findings for when a file does not give that or the operation's FLOPs."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -126,7 +126,7 @@ class Layers(Model):
 
     @frame
     def operations(self) -> pd.DataFrame:
-        """One row per operator, a delegate's nodes in place of its call. Times are those of a typical run. `flops`
+        """One row per operator, with a delegate's nodes in place of its call. Times are those of a typical run. `flops`
         and `weight_bytes` are 0 where it is known to have none, and missing where that is not known."""
         table = make_frame(OPERATIONS, self._operations)
         if self._weights is None:
@@ -159,7 +159,7 @@ class Layers(Model):
 
     @frame
     def peak(self) -> pd.DataFrame:
-        """The peak of memory by module, role and stage. Empty where buffers have no modules: outside JAX."""
+        """The peak of memory by module, role and stage. It is empty except for JAX, whose buffers have modules."""
         return make_frame(PEAK_BY_MODULE, self._peak())
 
     @frame
@@ -172,7 +172,7 @@ class Layers(Model):
 
         Args:
             finding: A row of `findings`, as `iloc` or `itertuples` gives it, or its position. A row of the artifact's
-                `findings` does too.
+                `findings` works too.
 
         Returns:
             Those rows of `operations`. There are none for a finding that is about no operation.
@@ -187,10 +187,12 @@ class Layers(Model):
             return self.operations.take(own[position].rows)
         others = [] if self._artifact is None else findings_of(self._artifact)
         if (position := position_of(finding, others)) is None:
-            raise UsageError(f"{self.name}: has no such finding. Give a row of its `findings`.")
+            raise UsageError(f"{self.name} has no such finding. Give a row of its `findings`.")
         [(found, rows)] = with_rows([others[position]], self.operations)
         if found.about and (method := found.about[0][0]) and not rows and method not in set(self.operations["method"]):
-            raise UsageError(f"{self.name}: this finding is of another part. Ask layers({found.part or method!r}).")
+            raise UsageError(
+                f"{self.name}: this finding belongs to another part. Use layers({found.part or method!r})."
+            )
         return self.operations.take(rows)
 
     @property
@@ -200,7 +202,7 @@ class Layers(Model):
         return f"{counted(len(self.operations), 'operation')} in {counted(len(self.modules) - 1, 'module')}"
 
     def with_ceiling(self, *, gflop_per_s: float | None = None, gb_per_s: float | None = None) -> "Layers":
-        """Give the roofline a ceiling, which no file tells.
+        """Give the roofline the device's limits, which no file records.
 
         Args:
             gflop_per_s: The most that the device computes, in billions of FLOPs a second.
@@ -224,17 +226,17 @@ class Layers(Model):
         """Draw the view as a static picture.
 
         Args:
-            measure: `time_ns`, `weight_bytes`, `flops` or `ram_bytes`. By default the first that the files tell.
+            measure: `time_ns`, `weight_bytes`, `flops` or `ram_bytes`. By default the first that the files give.
 
         Returns:
             A matplotlib figure.
 
         Raises:
-            UsageError: The files do not tell that measure.
+            UsageError: The files do not give that measure.
             LowerlensError: A part of the file that this needs is damaged, or the file changed since it was loaded.
         """
         if measure is not None and measure not in (known := measures_of(self)):
-            raise UsageError(f"{self.name}: has no measure {measure!r}. It has {listed(map(repr, known)) or 'none'}.")
+            raise UsageError(f"{self.name} has no measure {measure!r}. It has {listed(map(repr, known)) or 'none'}.")
         return make_figure(self, measure)
 
     def _main_figures(self) -> Table | None:
@@ -332,7 +334,7 @@ def _partial_headline(operations: pd.DataFrame, measure: str, root: "pd.Series[A
     """A share of a part would read as one of the whole, so there is none."""
     text, unknown = MEASURES[measure], len(unknown_operations(operations, measure))
     if measure == "ram_bytes":
-        lead = f"At least {text(root[measure])} of RAM, without what the files do not tell"
+        lead = f"At least {text(root[measure])} of RAM, not counting parts whose size is unknown"
         return (
             lead if leader["kind"] == "unowned" else f"{lead}; {text(leader[measure])} of that is in {_where(leader)}"
         )

@@ -40,8 +40,8 @@ def unknown_findings(operations: pd.DataFrame, weights: pd.DataFrame, said: Coll
     unknown = unknown_operations(operations, "flops")
     if len(unknown) and not {"unknown_flops", "unknown_trips"} & set(said):
         message = (
-            f"The FLOPs of {counted(len(unknown), 'operation')} are not known, so each total that holds one is only "
-            f"the least that it can be: {_named(unknown)}."
+            f"The FLOPs of {counted(len(unknown), 'operation')} are not known, so each total that includes one is a "
+            f"lower bound: {_named(unknown)}."
         )
         yield _finding("unknown_flops", message, unknown)
     unknown, unsized = unknown_operations(operations, "weight_bytes"), weights[weights["size_bytes"].isna()]

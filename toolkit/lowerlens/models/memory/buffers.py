@@ -90,8 +90,8 @@ class Doubts:
             return finding("possible_overlap", message, problem.place)
         if self.whole_until.get(one.name, other.first_step) < other.first_step:
             message = (
-                f"{other.name} overwrites {one.name} at step {other.first_step}, while parts of that are still to be "
-                "read. Unless they are other parts, the results are wrong."
+                f"{other.name} overwrites {one.name} at step {other.first_step}, while parts of it are still to be "
+                "read. If those parts are the ones overwritten, the results are wrong."
             )
             return finding("possible_overlap", message, problem.place)
         return problem

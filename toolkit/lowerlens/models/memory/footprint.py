@@ -16,7 +16,7 @@ from lowerlens.base.arguments import check_type
 from lowerlens.base.cards import Card, HasCard, Table
 from lowerlens.base.errors import UsageError
 from lowerlens.base.frames import frame_of
-from lowerlens.base.units import format_bytes, listed
+from lowerlens.base.units import format_bytes, in_words, listed
 
 # `mapped` is read where it lies, in flash or in a mapped file. A loader that copies the file puts it on the heap.
 Where: TypeAlias = Literal["heap", "mapped", "device"]
@@ -28,7 +28,7 @@ LOADERS = {
     "buffer": "held whole in a buffer",
     "flash": "read from flash",
 }
-# Any method can be the last to load. Only those that hold the most for a moment are tried there.
+# Any method can be the last to load. Only this many are tried as the last: those that need the most while they load.
 _MOST_ORDERS = 4
 
 
@@ -111,7 +111,7 @@ class Ram(HasCard):
 
     Attributes:
         total_bytes: What it holds once each method has run.
-        loading_bytes: The most that it holds while a method loads, when weights are there both packed and unpacked.
+        loading_bytes: The most that it holds while a method loads, when it holds weights both packed and unpacked.
         mapped_bytes: The part of the total that is pages of a mapped file.
         left_out: What the figures leave out, because the files do not tell its size.
         loader: How the program is loaded.
@@ -135,7 +135,7 @@ class Ram(HasCard):
 
     @property
     def is_whole(self) -> bool:
-        """False if something is left out, so that every figure is a lower bound."""
+        """False if something is left out, which makes every figure a lower bound."""
         return not self.left_out
 
     @property
@@ -143,11 +143,11 @@ class Ram(HasCard):
         """The figures and the set-up, in one line."""
         text = f"{'About' if self.is_whole else 'At least'} {format_bytes(self.peak_bytes)}"
         if format_bytes(self.peak_bytes) != format_bytes(self.total_bytes):
-            text += f" while it loads and {format_bytes(self.total_bytes)} after that"
+            text += f" while it loads and {format_bytes(self.total_bytes)} after that,"
         options = {"the weight cache": self.weight_cache, "shared arenas": self.shared_arenas}
-        text += f", {LOADERS[self.loader]}"
-        text += f" with {on}" if (on := " and ".join(name for name, is_on in options.items() if is_on)) else ""
-        return text if self.is_whole else f"{text}; this leaves out {listed(self.left_out)}"
+        text += f" when {LOADERS[self.loader]}"
+        text += f", with {on}" if (on := " and ".join(name for name, is_on in options.items() if is_on)) else ""
+        return text if self.is_whole else f"{text}. This leaves out {in_words(self.left_out)}"
 
     def _card(self) -> Card:
         """The footprint with each part once, over all methods and delegates."""
@@ -183,7 +183,7 @@ def held_needs(allocations: Iterable[Allocation], setup: Setup) -> list[Need]:
 
 
 def _repacked(need: Need) -> Need:
-    basis = "further copies of weights that are packed already; the weight cache saves all of these"
+    basis = "extra copies of weights that are already packed; the weight cache saves all of these"
     return need._replace(part=f"{need.part}, repeated", basis=basis)
 
 

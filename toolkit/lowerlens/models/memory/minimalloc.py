@@ -35,7 +35,7 @@ def _integer(row: dict[str, str], column: str, line: int) -> int | None:
     found = re.fullmatch(r"\+?([0-9]{1,15})(?:[.,]0{1,2})?", text)
     if found is None or int(found[1]) > _LARGEST:
         raise FormatError(
-            f"line {line} has {clipped(text, 30)!r} under `{column}`. Write a plain whole number from 0 on."
+            f"line {line} has {clipped(text, 30)!r} under `{column}`. Write a plain whole number of 0 or more."
         )
     return int(found[1])
 

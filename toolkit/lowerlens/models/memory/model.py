@@ -95,7 +95,7 @@ class MemoryPlan(Model):
             A matplotlib figure.
 
         Raises:
-            UsageError: The file does not tell that of its buffers.
+            UsageError: The file does not give that property for its buffers.
         """
         check_type(colour_by, "colour_by", str | None, "a name")
         return make_figure(self, colour_by)
@@ -225,7 +225,7 @@ def _use_of(arena: Arena, buffers: pd.DataFrame) -> str:
     if owners.empty:
         return f"No step uses {arena.label}"
     count, size, peak = counted(len(owners), "buffer"), arena.size_bytes, arena.peak_live_bytes
-    live = f"{format_bytes(peak)} is live at the peak, step {arena.peak_step}"
+    live = f"{format_bytes(peak)} is live at the peak, in step {arena.peak_step}"
     if size is None:
         where = "without offsets yet" if owners["offset_bytes"].isna().all() else f"in {arena.label}"
         return f"{count} {where}; {live}"

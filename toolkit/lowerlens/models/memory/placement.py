@@ -80,7 +80,8 @@ def overlaps(buffers: pd.DataFrame) -> Iterator[tuple[int, int]]:
         yield from ((other, row) for other in alive[(start[alive] < end[row]) & (start[row] < end[alive])].tolist())
 
 
-# In a long problem, a buffer looks for its rivals from the start of its period on, which has this many births.
+# A long problem is cut into periods in which this many buffers begin. A buffer looks for conflicts only from the start
+# of its period.
 _PERIOD = 1024
 
 

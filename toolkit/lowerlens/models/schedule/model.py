@@ -158,7 +158,7 @@ class Schedule(Model):
 
     @frame
     def steps(self) -> pd.DataFrame:
-        """One row per step, a container before its contents. `step` is the row's position.
+        """One row per step, with a container before its contents. `step` is the row's position.
 
         A shape in `detail` is the one that ran, or has ≤ before it if it is an upper bound.
         """
@@ -175,7 +175,7 @@ class Schedule(Model):
 
     @frame
     def accesses(self) -> pd.DataFrame:
-        """Each read and write. One with no offset stands for the whole of the named `buffer`."""
+        """Each read and write. An access with no offset covers the whole of the named `buffer`."""
         return self._graph.accesses
 
     @frame
@@ -185,7 +185,7 @@ class Schedule(Model):
 
     @frame
     def work(self) -> pd.DataFrame:
-        """Steps by kind, and how often they run: a range, with no maximum where a loop's length is unknown."""
+        """Steps by kind, with the fewest and most times that they run. A loop of unknown length leaves no maximum."""
         steps = self._graph.steps
         leaves = steps["kind"][~steps["step"].isin(steps["parent"].dropna())].value_counts()
         rows = []
@@ -197,7 +197,10 @@ class Schedule(Model):
 
     @frame
     def changes(self) -> pd.DataFrame:
-        """What a diff or a review has marked. An op that only the other side has is at no `step`, but `after_step`."""
+        """What a diff or a review has marked.
+
+        An op that only the other side has gets an `after_step` instead of a `step`.
+        """
         return make_frame(columns_of(StepChange), {} if self._attached.changes is None else self._attached.changes)
 
     def longest_chain(self, reuse: bool = True) -> pd.DataFrame:
@@ -218,7 +221,8 @@ class Schedule(Model):
             reuse: Count the waits that exist only because a buffer is reused. False shows what the data alone requires.
 
         Returns:
-            The number of steps for each step of the longest chain, without allocations, views and literals.
+            The number of steps divided by the length of the longest chain. Allocations, views and literals are not
+            counted.
         """
         return _working(self._graph.steps) / max(_working(self._graph.steps.iloc[self._graph.chain(bool(reuse))]), 1)
 
@@ -245,7 +249,7 @@ class Schedule(Model):
         if chain == count:
             return lead + (", each waiting for the one before" if count > 1 else "")
         tail = f", and reused buffers stretch that to {with_reuse:,}" if with_reuse > chain else ""
-        return f"{lead}; the longest chain of data has {chain:,}{tail}"
+        return f"{lead}; the longest chain of data dependencies has {chain:,}{tail}"
 
 
 def graph_of(schedule: Schedule) -> StepGraph:

@@ -81,20 +81,20 @@ class Timeline(Model):
     def to_html(self, path: PathLike, *, overwrite: bool = False, runs: Iterable[int] | None = None) -> Path:
         """Write the view as one page that needs no kernel and no network.
 
-        A page holds up to 2,000,000 events. Of a longer trace it holds a summary and some runs in full, and says so.
+        A page holds up to 2,000,000 events. For a longer trace it holds a summary and some runs in full, and says so.
 
         Args:
             path: The file to write.
             overwrite: Replace a file that is there already.
-            runs: The runs to hold in full. By default all that fit, or else the first two and each phase's typical
-                and slowest.
+            runs: The runs to hold in full. By default all that fit, or else the first two and each phase's typical and
+                slowest run.
 
         Returns:
             The path that was written.
 
         Raises:
             FileError: The file exists, or cannot be written.
-            ArgumentTypeError: `runs` is no list of integers.
+            ArgumentTypeError: `runs` is not a list of integers.
             UsageError: There is no such run, or these runs have too many events.
         """
         if runs is not None and not isinstance(runs, Iterable):

@@ -221,7 +221,9 @@ async def _body(response: aiohttp.ClientResponse, span: Span) -> bytes:
             data = await response.content.readexactly(end - start)
             if not await response.content.read(1):
                 return data
-    raise FileError("cannot be read by ranges, since the server sends other bytes than were asked. Download it first.")
+    raise FileError(
+        "cannot be read by ranges, since the server sends different bytes from those requested. Download it first."
+    )
 
 
 async def _downloaded(response: aiohttp.ClientResponse, name: str, count: Count) -> Source:
@@ -231,7 +233,7 @@ async def _downloaded(response: aiohttp.ClientResponse, name: str, count: Count)
             file.write(chunk)
             count.done += len(chunk)
             if not count.total:
-                check_limit("decompressed_bytes", count.done, "a download whose size the server does not say")
+                check_limit("decompressed_bytes", count.done, "the number of bytes in a download of unknown size")
     return TemporarySource(path, name)
 
 
@@ -242,7 +244,7 @@ def _failure(error: Exception) -> FileError:
         case aiohttp.TooManyRedirects():
             reason = "the server's redirects lead in a circle."
         case aiohttp.RedirectClientError():
-            reason = "the server redirects to something that is no web address."
+            reason = "the server redirects to something that is not a web address."
         case ssl.SSLCertVerificationError():
             reason = "the server's certificate is not trusted. SSL_CERT_FILE can name the authority that signed it."
         case aiohttp.ClientSSLError():

@@ -94,7 +94,7 @@ def _failure(error: BaseException) -> FileError:
         case _ if status or isinstance(cause, FileNotFoundError):
             return http.refusal(status or 404, _TOKEN_ADVICE)
         case ValueError() | NotImplementedError() if not isinstance(cause, JSONDecodeError):
-            return FileError(f"is no address of a file on the hub. Write {_FORM}.")
+            return FileError(f"is not the address of a file on the hub. Write {_FORM}.")
     kind = type(cause).__name__
     if "Timeout" in kind:
         return FileError("timed out: the hub does not answer. Check the network, and try again.")

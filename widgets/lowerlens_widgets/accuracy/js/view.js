@@ -107,7 +107,7 @@ function drawHistograms(pen, width, { counts, low, high }, name) {
 const WITHOUT_VALUES = {
   asked: ["Select a tensor for its histograms and its worst elements."],
   withheld: [
-    "This page holds no tensor's values.",
+    "This page does not hold the values of tensors.",
     "For histograms and the worst elements, write it with",
     "to_html(path, values=True) or lowerlens accuracy --values.",
   ],

@@ -120,7 +120,7 @@ export function moduleTable(data, ui) {
       const found = isMatch();
       return found ? rowsWhere(parent.length, found) : [open, ...childrenOf(parent, descended(parent, open))];
     },
-    caption: (rows) => (phase ? caption(rows) : "The files tell nothing by module."),
+    caption: (rows) => (phase ? caption(rows) : "The files give no figures by module."),
     isChosen: () => false,
     choose(row, event) {
       // The arrow keys only move the focus.

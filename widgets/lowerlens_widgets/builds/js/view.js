@@ -75,7 +75,7 @@ function createPlot(data, ui) {
     const ends = drawn.slice(0, 1).map((first) => ({ x: reach(x, "x") || first.x, y: reach(y, "y") || first.y }));
     scatter.show(points, ...[x, y].map(({ axis, column }) => ({ title: axis, ...axisOf(column) })), ends);
     const missing = points.filter((point) => !isDrawn(point)).map(({ label }) => label);
-    fill(lacking, missing.length > 0 && `Not drawn, for want of a figure: ${missing.join(", ")}`);
+    fill(lacking, missing.length > 0 && `Not drawn, because a figure is missing: ${missing.join(", ")}`);
     ui.redraw();
   }
   plot();
@@ -90,10 +90,10 @@ function createPlot(data, ui) {
   const legend = () => {
     const isPartial = (row) => axes.some((at) => !measures[at].isKnown[row] && !Number.isNaN(measures[at].values[row]));
     return [
-      { label: "no other beats it in these two", fill: fills.best },
+      { label: "unbeaten on these two measures", fill: fills.best },
       { label: "beaten, or not ranked", fill: NEUTRAL },
       hasFailed.includes(1) && { label: "failed", fill: fills.failed },
-      range(build.length).some(isPartial) && { label: "◆ a figure is not whole", fill: NEUTRAL },
+      range(build.length).some(isPartial) && { label: "◆ a figure is incomplete", fill: NEUTRAL },
     ].filter(Boolean);
   };
   return {
@@ -188,7 +188,7 @@ export const render = renderer((data, ui) => {
     count,
     tools: [],
     stage: [builds.box, noteList(data.notes), plot?.tools, plot && ui.panel({ ...plot.scatter, pick })],
-    keys: [["Shift+click, Shift+↓", "hold a second build against the selected one"]],
+    keys: [["Shift+click, Shift+↓", "compare a second build with the selected one"]],
     legend: plot?.legend,
     matcher(query) {
       modules.search(query);

@@ -55,7 +55,7 @@ export const detailTitle = ({ detail }) => (detail.values.some((text) => /[[{]/.
 function howOften(repeat, inBranch) {
   if (Number.isNaN(repeat)) return "in a loop of unknown length";
   if (!inBranch || repeat === 0) return repeat !== 1 && counted(repeat, "time");
-  return repeat === 1 ? "if its branch is taken" : `0 to ${counted(repeat, "time")}, as its branch is taken`;
+  return repeat === 1 ? "if its branch is taken" : `0 to ${counted(repeat, "time")}, depending on its branch`;
 }
 
 function neighbourLinks(neighbours, steps, ui) {
@@ -123,7 +123,7 @@ function underwayFacts(underway, steps, state, ui) {
   const overlaps = `${counted(others.length, "step")} (${reach}): ${kinds}`;
   return [
     ["done at", linksTo([underway.done], steps, ui)],
-    ["overlaps", others.length ? overlaps : "nothing: no work on another stream is issued before its done"],
+    ["overlaps", others.length ? overlaps : "nothing: no other stream is given work before it ends"],
   ];
 }
 
@@ -178,12 +178,12 @@ export function describeGroup(group, { steps, amounts }, totals, look) {
   return {
     title: group.step < 0 ? group.path : `${formatCount(group.step)}  ${look.titleOf(group)}`,
     facts: [
-      ["holds", counted(own.length, "step") + (group.copies ? ` in ${formatCount(group.copies)} like layers` : "")],
+      ["holds", counted(own.length, "step") + (group.copies ? ` in ${formatCount(group.copies)} equal layers` : "")],
       ...Object.keys(amounts).map((name) => [name, totals.amountOf(group, name).withShare]),
       ["not delegated", outside > 0 && counted(outside, "step")],
-      ["whole module", totals.isPart(group) && `${all("whole")}, with what is drawn elsewhere`],
+      ["whole module", totals.isPart(group) && `${all("whole")}, including steps that are drawn elsewhere`],
       ["no module", isModule && unnamed > 0 && `${counted(unnamed, "step")}, drawn here beside their neighbours`],
-      ["not in the total", all("borrowed") && `${all("borrowed")}, of what is only drawn here`],
+      ["not in the total", all("borrowed") && `${all("borrowed")}, for steps that are drawn here but belong elsewhere`],
     ],
   };
 }

@@ -195,7 +195,7 @@ export const render = renderer((data, ui) => {
       ...(isGraph && state.colouring.name === "change" ? absentLegend : []),
       isGraph && hasOutside && { label: "not delegated", mark: "flag" },
       ...drawn.map((kind) => ({ label: kind, mark: EDGE_MARKS[kind] })),
-      picture().hasStubs?.() && { label: "far edge, whole once its step is selected", mark: "stub" },
+      picture().hasStubs?.() && { label: "long edge, drawn in full when its step is selected", mark: "stub" },
       settings.chain && { label: "longest chain", mark: "chain" },
     ].filter(Boolean);
   }
@@ -234,7 +234,7 @@ export const render = renderer((data, ui) => {
     stage: [element("div.ll-beside", {}, pictures.graph.box, pictures.rows.box, code?.box)],
     keys: [
       ["← →", "to a producer or a consumer"],
-      ["Click ▸ ▾", "open or close a group; so does a double click"],
+      ["Click ▸ ▾", "open or close a group, as a double click does"],
       ["Shift+click ▸", "open all that a group holds"],
     ],
     legend,

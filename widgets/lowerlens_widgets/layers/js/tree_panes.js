@@ -81,7 +81,7 @@ export function treeTable({ nodes, measures, rows: mostRows }, ui, state, zoomTo
   const box = element("div.ll-tree", { role: "treegrid", "aria-label": "Modules" }, list.box);
 
   function heading(tag, text, inModelOrder) {
-    const title = inModelOrder ? "Sort in the model's order" : "Sort the largest first";
+    const title = inModelOrder ? "Sort in the model's order" : "Sort with the largest first";
     const sort = () => {
       tree.inModelOrder = inModelOrder;
       ui.refresh();

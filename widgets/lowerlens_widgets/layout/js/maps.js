@@ -147,7 +147,7 @@ export function addressMap({ regions, sides, moves }, ui, viewport) {
       viewport.place(0, pen.width);
       const caption = moves
         ? `Before: ${formatBytes(sides[0].size)}`
-        : "In file order: stretched so that every part shows, and beneath it to scale";
+        : "In file order: the upper bar is stretched so that every part shows, and the lower is to scale";
       pen.text(caption, 0, 7, pen.width, pen.theme.muted);
       if (moves) pen.text(`After: ${formatBytes(sides[1].size)}`, 0, bottom + AXIS + 9, pen.width, pen.theme.muted);
       (moves ? drawMoves : drawOverview)(pen);

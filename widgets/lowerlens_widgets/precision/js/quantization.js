@@ -83,8 +83,8 @@ export const render = renderer((data, ui) => {
   const describeOne = (row) => ({
     title: module.at(row),
     facts: [
-      ["scheme", scheme.at(row) + (reason.at(row) ? `, though ${asked.at(row)} was asked` : "")],
-      ["reason", reason.at(row) || (!asked.at(row) && "no scheme was asked of it")],
+      ["scheme", scheme.at(row) + (reason.at(row) ? `, though ${asked.at(row)} was requested` : "")],
+      ["reason", reason.at(row) || (!asked.at(row) && "no scheme was requested")],
       ["before", exactBytes(before[row])],
       ["after", `${exactBytes(after[row])}, ${formatShare(after[row], before[row])} of that`],
       ["kind", kind.at(row)],
@@ -101,7 +101,7 @@ export const render = renderer((data, ui) => {
     count,
     tools: [],
     stage: [noteList(data.notes), count > 0 && ui.panel(picture)],
-    legend: () => [...data.legend, ...(hasReasons ? [{ label: "could not take what was asked", mark: "alarm" }] : [])],
+    legend: () => [...data.legend, ...(hasReasons ? [{ label: "could not take the requested scheme", mark: "alarm" }] : [])],
     matcher: (query) => matcher(query, [module, kind, scheme, reason]),
     describe: (rows) => (rows.length > 1 ? describeSeveral(rows) : describeOne(rows[0])),
     overview: () => describeSeveral(range(count)),

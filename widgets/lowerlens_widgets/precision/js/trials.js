@@ -38,7 +38,7 @@ export const render = renderer((data, ui) => {
     scatter.show(
       points.sort((one, other) => other.isNamed - one.isNamed),
       { title: "Size of the file", format: formatBytes, units: BYTES },
-      { title: `${title}. Diamonds are on the batches that were held out`, ...AXES[key] },
+      { title: `${title}. Diamonds were measured on the held-out batches`, ...AXES[key] },
     );
     ui.redraw();
   }

@@ -103,7 +103,7 @@ function createUpload({ ask, alert }) {
     try {
       await sendAll(files);
     } catch (error) {
-      fill(alert, `The browser cannot read that; a folder cannot be uploaded, but its files can. ${error.message}`);
+      fill(alert, `The browser cannot read that. If it is a folder, upload its files instead. ${error.message}`);
     }
     box.hidden = true;
   }

@@ -4,7 +4,7 @@ import { element, fill } from "./dom.js";
 
 // A kernel that is free says at once that it has heard, however long the work then takes.
 const PATIENCE_MS = 2500;
-const SILENCE = "The kernel does not answer. If it is busy, wait; if it was restarted, run this cell again.";
+const SILENCE = "The kernel does not answer. If it is busy, wait. If it was restarted, run this cell again.";
 
 /**
  * `ask` gives the kernel's reply, or null after a failure; `undo` is called when it has had no effect. `fetch` is for

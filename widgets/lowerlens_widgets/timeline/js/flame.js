@@ -128,8 +128,8 @@ export function flame(data, ui, state, source, selection) {
     const isLacking = isCoarse && !(source.wholeRuns && source.isInFull(viewport.low, viewport.high));
     pen.context.canvas.ariaBusy = grain * viewport.pixelsPerValue > 1 && !source.wholeRuns;
     const text = source.wholeRuns
-      ? "Only a summary: this page lacks most events here"
-      : "A summary, until the events come…";
+      ? "This page has only a summary of the events here"
+      : "A summary, until the events arrive…";
     if (isLacking) pen.text(text, pen.width - pen.measure(text) - 2, 11, pen.width, pen.theme.ink);
   }
 

@@ -40,7 +40,7 @@ export function runStrip({ bars, runCount: count, hasCold }, state) {
   /** With several phases the caption is their legend. */
   function drawCaption(pen) {
     const { muted } = pen.theme;
-    const single = `${counted(count, "run")}, grey if cold or of other work; the line is the median, ${formatNs(phases[0].median)}`;
+    const single = `${counted(count, "run")}, grey if cold or of another kind; the line is the median, ${formatNs(phases[0].median)}`;
     if (phases.length < 2) return pen.text(single, 0, 7, pen.width, muted);
     const entries = phases
       .toSorted((one, other) => one.first - other.first)

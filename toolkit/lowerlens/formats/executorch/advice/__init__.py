@@ -1,4 +1,4 @@
-"""What to change in a model, each with its module and its measured share. A sound model gets none."""
+"""Advice on what to change in a model. Each piece names a module and its measured share. A sound model gets none."""
 
 from collections.abc import Iterator
 
@@ -34,7 +34,7 @@ def _advice_on_time(evidence: AdviceEvidence) -> Iterator[Finding]:
     yield from detours.permute_advice(evidence, permutes)
     yield from detours.conversion_advice(evidence, conversions)
     explained = permutes | conversions
-    # Decomposed attention has idle copies among its pieces, and is told as one fault.
+    # Decomposed attention has idle copies among its pieces, and is reported as one fault.
     attention = {at for at, origin in enumerate(evidence.mapped.origins) if origin.op == ATTENTION}
     for find, advise in ((waste.constant_work, waste.constant_advice), (waste.idle_copies, waste.copy_advice)):
         positions = find(evidence) - explained - attention

@@ -37,7 +37,7 @@ def _compared(fact: str, bound: int, formula: str, bounds: Mapping[str, int]) ->
     elif declared is not None and bound < declared:
         message = (
             f"{fact}, though the export declared up to {declared:,}. The runtime refuses a larger input. Lowering "
-            "planned for the example's size, as HintBasedSymShapeEvalPass does, or narrowed the range. Export with an "
-            "example of the largest size, and look for code that branches on this size."
+            "either narrowed the range or planned for the example's size, as HintBasedSymShapeEvalPass does. Export "
+            "with an example of the largest size, and look for code that branches on this size."
         )
         yield finding("bound_below_declared", message, severity="warning")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from lowerlens.base.units import listed
+from lowerlens.base.units import in_words
 from lowerlens.formats.executorch.advice.evidence import OPTIMIZE, OPTIMIZE_INEXACTLY, AdviceEvidence
 from lowerlens.formats.executorch.advice.xnnpack_support import (
     XNNPACK,
@@ -18,11 +18,12 @@ from lowerlens.formats.executorch.layers.tasks import Task, TaskOperand
 ATTENTION = "scaled_dot_product_attention"
 # The kernels with which decomposed attention gives zeros for a row that is wholly masked.
 _GUARD = {"eq", "logical_not", "any", "where"}
+_HAS_GUARD = "Attention has a guard against fully masked rows"
 # A reason or a cure is named if it accounts for this much of the kernels' cost.
 _LEAST_PART = 0.05
 _REWRITE_ATTENTION = (
-    'write attention as two products and a softmax (attn_implementation="eager" in transformers), or replace it with '
-    "ExecuTorch's fused op custom_sdpa."
+    'write attention as two products and a softmax (attn_implementation="eager" in transformers), or use '
+    "ExecuTorch's custom_sdpa."
 )
 # For each reason, the sentence that gives it, and the change to the model or its export.
 _WORDS = {
@@ -30,7 +31,7 @@ _WORDS = {
     Reason.DTYPE: ("XNNPACK's partitioner does not take the dtype of {}.", "keep that arithmetic in float32"),
     Reason.FORM: ("XNNPACK's partitioner takes {}.", "use the form that XNNPACK takes"),
     Reason.CONSTANT_WEIGHT: (
-        "XNNPACK needs stored weights, and those of {} are computed at every call, from other weights alone.",
+        "XNNPACK needs stored weights, but the weights of {} are computed from other weights at every call.",
         "store the computed weight (for weight_norm, call torch.nn.utils.parametrize.remove_parametrizations)",
     ),
     Reason.DEQUANTIZED_WEIGHT: (
@@ -38,11 +39,11 @@ _WORDS = {
         "quantize both weights and activations, with a scheme that XNNPACK runs",
     ),
     Reason.VARYING_WEIGHT: (
-        "XNNPACK needs stored weights, and those of {} are given or computed at run time.",
-        "make the weight a parameter, or write a matrix product as bmm, which needs none",
+        "XNNPACK needs stored weights, but the weights of {} are inputs or are computed at run time.",
+        "make the weight a parameter, or write a matrix product as bmm, which needs no stored weights",
     ),
     Reason.UNKNOWN: (
-        "XNNPACK has {}, and the file does not show why the partitioner passed over it.",
+        "XNNPACK supports {}, and the file does not show why the partitioner skipped it.",
         "let the partitioner take {} (XnnpackPartitioner(verbose=True) logs its reasons)",
     ),
 }
@@ -51,18 +52,21 @@ _WORDS = {
 def explanation(evidence: AdviceEvidence, positions: list[int], origin: str | None) -> str:
     """The causes, then the rewrite that cures them if one does, then the change to the source."""
     has_guard = {kernel_name(evidence.tasks[each]) for each in positions} >= _GUARD
-    guard = ["The decomposition of attention guards against rows that are wholly masked."] if has_guard else []
+    guard = [f"{_HAS_GUARD}."] if has_guard else []
     is_attention = has_guard or origin == ATTENTION
     if XNNPACK not in evidence.backends:
-        unknown = f"The file does not show why {listed(sorted(evidence.backends))} did not take them."
+        unknown = f"The file does not show why {in_words(sorted(evidence.backends))} did not take them."
         change = _REWRITE_ATTENTION if is_attention else "see its partitioner's log, or use ops that the backend runs."
         return " ".join([*guard, unknown, f"Before export, {change}"])
     causes = _main_causes(evidence, positions)
     cures = _cures(evidence, positions, has_guard)
-    reasons = [_WORDS[reason][0].format(subjects) for reason, subjects in causes.items()]
+    reasons = {reason: _WORDS[reason][0].format(subjects) for reason, subjects in causes.items()}
+    if has_guard and Reason.NO_OP in reasons:
+        # The finding has named these kernels already.
+        guard, reasons[Reason.NO_OP] = [], f"{_HAS_GUARD}, and XNNPACK lacks its ops."
     changes = "; ".join(_WORDS[reason][1].format(subjects) for reason, subjects in causes.items())
     change = _REWRITE_ATTENTION if is_attention else f"{changes}."
-    return " ".join([*guard, *reasons, *cures, f"{'Or, before' if cures else 'Before'} export, {change}"])
+    return " ".join([*guard, *reasons.values(), *cures, f"{'Or, before' if cures else 'Before'} export, {change}"])
 
 
 def _cost(evidence: AdviceEvidence, positions: list[int]) -> float:
@@ -85,7 +89,7 @@ def _main_causes(evidence: AdviceEvidence, positions: list[int]) -> dict[Reason,
 
 def _joined(reason: Reason, subjects: list[str]) -> str:
     """A form is a phrase with commas of its own."""
-    return "; and ".join(subjects[:3]) if reason == Reason.FORM else listed(subjects, 4)
+    return "; and ".join(subjects[:3]) if reason == Reason.FORM else in_words(subjects, 4)
 
 
 def _cause(evidence: AdviceEvidence, task: Task) -> Cause:
@@ -125,6 +129,6 @@ def _cures(evidence: AdviceEvidence, positions: list[int], has_guard: bool) -> l
     cures = [f"{OPTIMIZE} replaces the guard with a cheap one, and keeps every bit."] if is_cured else []
     moved = movable(evidence, positions)
     if moved and _cost(evidence, moved) >= _LEAST_PART * _cost(evidence, positions) and evidence.can_optimize:
-        kernels = listed(evidence.kernels(moved), 4)
+        kernels = in_words(evidence.kernels(moved), 4)
         cures.append(f"{OPTIMIZE_INEXACTLY} moves {kernels} into XNNPACK, which may change the last bits.")
     return cures

@@ -27,7 +27,7 @@ def _activations(task: Task) -> TaskOperand | None:
 
 
 def _projections(evidence: AdviceEvidence) -> list[int]:
-    """The first layers on an input whose keys meet queries that owe nothing to it."""
+    """The first layers that read an input, if the keys that they make meet queries that do not depend on that input."""
     tasks, dependence = evidence.tasks, evidence.dependence
     # By input, the layers that read it alone; and by task, the most layers on a path to its result.
     layers: dict[int, list[int]] = {}

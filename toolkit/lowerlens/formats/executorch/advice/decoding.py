@@ -10,7 +10,7 @@ from lowerlens.formats.executorch.layers.language import caches_of, token_axis
 from lowerlens.formats.executorch.layers.tasks import Task
 from lowerlens.formats.executorch.pte.tables import metadata
 
-# A cache has to leave room for a longer talk than the one that was recorded.
+# A cache has to leave room for a longer conversation than the one that was recorded.
 _SPARE_FACTOR = 4
 # The constant methods in which exporters state a cache's length, the surer one first.
 _LENGTH_METHODS = ("get_max_context_len", "get_max_seq_len")
@@ -43,13 +43,14 @@ def cache_advice(evidence: AdviceEvidence) -> Iterator[Finding]:
     also = f", and ops that go over all of it take {time.text}" if time.fraction >= 0.01 else ""
     if max(memory, time).fraction < LEAST_SHARE:
         return
-    # The power of two that leaves at least as much room again.
+    # The smallest power of two that is at least twice what was used.
     tokens, change = 1 << (2 * used - 1).bit_length(), "export"
     if evidence.can_limit_context(tokens):
         change = f"ll.pte.limit_context(program, {tokens}) cuts it to {tokens:,}. Or export"
     message = (
-        f"The cache holds {length:,} positions, and this trace fed it at most {used:,}. It takes {memory.text}{also}, "
-        f"{where.text}. If real use is no longer than this, {change} with a shorter context length."
+        f"The cache holds {length:,} positions, and this trace fed it at most {used:,}. The cache takes "
+        f"{memory.text}{also}, {where.text}. If real sequences are no longer than this, {change} with a shorter "
+        "context length."
     )
     yield from advised("cache_too_long", max(memory, time), where, message)
 
@@ -79,8 +80,9 @@ def logits_advice(evidence: AdviceEvidence) -> Iterator[Finding]:
         time = evidence.share([head]) if evidence.measured else Share(0, "")
         message = (
             f"{share.text}{f', and {time.text},' if time.fraction else ''} go to logits for every token of the "
-            f"prompt, {where.text}, though sampling needs only the last one's. Keep the last position before that "
-            "layer: logits_to_keep=1 in transformers, or generate_full_logits=False in ExecuTorch's export_llm."
+            f"prompt, {where.text}, though sampling needs only those of the last token. Select the last position "
+            "before that layer: logits_to_keep=1 in transformers, or generate_full_logits=False in ExecuTorch's "
+            "export_llm."
         )
         yield from advised("logits_for_every_token", max(share, time), where, message)
 

@@ -26,7 +26,7 @@ def _undone(
         source = task.inputs[0].source
         while source is not None and passes(tasks[source]) and tasks[source].inputs:
             source = tasks[source].inputs[0].source
-        # Of three in a row, the second is spent on the first.
+        # Of three in a row, the second is already paired with the first.
         if source is None or source in seconds or not (first := tasks[source]).inputs:
             continue
         if first.kind == kind and first.outputs and undoes(first, task):
@@ -109,7 +109,7 @@ def permute_advice(evidence: AdviceEvidence, wasted: set[int]) -> list[Finding]:
         "To export without them, remove the transposes from the model, or "
         "run ExecuTorch's pass RemoveRedundantTransposes before lowering."
         if any(evidence.tasks[each].backend is None for each in wasted)
-        else "Each delegate call changes the layout for itself, so let one call take the neighbouring ops together."
+        else "Each delegate call converts the layout separately, so put the neighbouring ops into one call."
     )
     if evidence.would_edit(wasted):
         change = f"{OPTIMIZE} removes them, and keeps every bit. {change}"
@@ -124,9 +124,9 @@ def conversion_advice(evidence: AdviceEvidence, wasted: set[int]) -> list[Findin
     # Quantizing and then dequantizing rounds, so only the reverse can go without a change to the results.
     exact = _undone(evidence.tasks, "convert", _moves_only, _restores_integers)
     is_exact = evidence.would_edit(exact)
-    cure = f" {OPTIMIZE} removes the pairs that dequantize first, which round nothing." if is_exact else ""
+    cure = f" {OPTIMIZE} removes the pairs that dequantize first, since those change no value." if is_exact else ""
     message = (
-        f"{share.text} goes to {len(wasted):,} quantize and dequantize ops that cancel each other but for their "
+        f"{share.text} goes to {len(wasted):,} quantize and dequantize ops that cancel each other except for their "
         f"rounding, {where.text}. No backend took the layers between them as integer ops.{cure} Lower with the "
         "backend that the quantizer was made for, or leave those layers out of the quantization."
     )

@@ -1,4 +1,4 @@
-"""What advice rests on, and how it words a share and a place."""
+"""The evidence behind advice, and the wording of a share and a place."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -25,7 +25,7 @@ from lowerlens.formats.executorch.pte.dataflow import Dataflow
 from lowerlens.models.layers.folding import Folding
 from lowerlens.models.layers.model import LayerOperation, Layers, WeightUse, folding_of
 
-# Below this share a change is not worth its trouble, and from the second on it is a warning.
+# Below `LEAST_SHARE` a change is not worth the trouble. From `_COSTLY_SHARE` on, the advice is a warning.
 LEAST_SHARE, _COSTLY_SHARE = 0.05, 0.1
 OPTIMIZE, OPTIMIZE_INEXACTLY = "ll.pte.optimize(program)", "ll.pte.optimize(program, exact=False)"
 

@@ -1,4 +1,4 @@
-"""Ops that were left outside the delegates, by what they were decomposed from, and the splits that they cause."""
+"""Advice on ops outside the delegates, grouped by the op that they were decomposed from, with their splits."""
 
 import math
 from bisect import bisect
@@ -13,10 +13,11 @@ from lowerlens.formats.executorch.layers.tasks import Task
 from lowerlens.formats.executorch.pte.training import trainable_values
 
 _MOST_GROUPS = 2
-# A delegate would also spend time on ops that are not pieces of one, so these have to cost more: of the time, and of
-# the bytes moved, which say less.
+# A delegate would also spend time on ops that were not decomposed, so these must cost more before they get advice. The
+# share of bytes moved is higher than that of time, because bytes are weaker evidence.
 _LEAST_TIME_OF_WHOLE_OPS, _LEAST_BYTES_OF_WHOLE_OPS = 0.2, 0.4
-# Products of fewer FLOPs take less time than a delegate's call is worth, and from the second on they take milliseconds.
+# Products below `_LEAST_FLOPS` are too quick to be worth a delegate call. From `_COSTLY_FLOPS` on, they take
+# milliseconds.
 _LEAST_FLOPS, _COSTLY_FLOPS = 10**5, 10**7
 
 
@@ -42,7 +43,7 @@ def fallback_advice(evidence: AdviceEvidence, explained: set[int]) -> Iterator[F
         positions = groups.pop(op)
         change = explanation(evidence, positions, op)
         kernels = evidence.kernels(positions)
-        what = kernels[0] if len(kernels) == 1 else f"the pieces of {op} ({listed(kernels, 5)})"
+        what = kernels[0] if len(kernels) == 1 else f"the pieces of {op} ({listed(kernels, 4)})"
         yield from _finding(evidence, positions, calls, what, change)
     rest = [position for positions in groups.values() for position in positions]
     if rest and evidence.share(rest).fraction >= of_whole_ops:
@@ -57,14 +58,16 @@ def _least_share_of_whole_ops(evidence: AdviceEvidence) -> float:
     if evidence.measured:
         # A cold run slows many small kernels far more than a few large ones.
         return 2 * _LEAST_TIME_OF_WHOLE_OPS if evidence.measured.is_cold else _LEAST_TIME_OF_WHOLE_OPS
-    # At their upper bounds, activations outweigh the weights as they may in no real run.
+    # At their upper bounds, activations can outweigh the weights more than they do in any real run.
     return math.inf if any(each.is_bound for each in evidence.amounts) else _LEAST_BYTES_OF_WHOLE_OPS
 
 
 def _finding(evidence: AdviceEvidence, positions: list[int], calls: list[int], what: str, change: str) -> list[Finding]:
     share, where = evidence.share(positions), evidence.where(positions)
     gaps = {bisect(calls, evidence.tasks[position].instruction) for position in positions} - {0, len(calls)}
-    splits = f" That splits the delegate at {len(gaps):,} of the {counted(len(calls) - 1, 'gap')} between its calls."
+    every = len(calls) - 1
+    places = f"at {len(gaps):,} of the {every:,} gaps between its calls"
+    splits = f" That splits the delegate {f'into {len(calls):,} calls' if len(gaps) == every else places}."
     message = (
         f"{share.text} goes to {counted(len(positions), 'kernel')} outside the delegate: {what}, {where.text}."
         f"{splits if gaps else ''} {change}"

@@ -80,8 +80,8 @@ def _repacking_advice(evidence: AdviceEvidence) -> Iterator[Finding]:
     share = _share(evidence, size)
     message = (
         f"{share.text} is {counted(len(again), 'further copy', 'further copies')} of weights that XNNPACK has packed "
-        f"already{f' for {listed(others)}' if others else ''}, {where.text}. It packs a weight for each use in each "
-        "delegate, unless its weight cache is on, as it is in Android and Apple builds. Elsewhere, build with "
-        "EXECUTORCH_XNNPACK_ENABLE_WEIGHT_CACHE=ON; ram(weight_cache=True) gives the figure with it."
+        f"already{f' for {listed(others)}' if others else ''}, {where.text}. XNNPACK packs a weight once for each use "
+        "in each delegate, unless its weight cache is on. Android and Apple builds have it on. Elsewhere, build with "
+        "EXECUTORCH_XNNPACK_ENABLE_WEIGHT_CACHE=ON. ram(weight_cache=True) gives the RAM with the cache."
     )
     yield from advised("weights_packed_again", share, where, message)

@@ -24,7 +24,7 @@ def constant_work(evidence: AdviceEvidence) -> set[int]:
         return set()
     found: set[int] = set()
     for position, task in enumerate(tasks):
-        # Weights are quantized to keep them small, so storing what is made of them is no cure.
+        # Weights are quantized to keep them small, so storing their dequantized form would not help.
         if not (evidence.dependence.of_task[position] or task.unpacks_weight) and found.issuperset(task.sources):
             found.add(position)
     return {each for each in found if not (tasks[each].is_bookkeeping or _is_piece_of_linear(tasks, tasks[each]))}

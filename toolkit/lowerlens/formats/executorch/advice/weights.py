@@ -41,9 +41,9 @@ def float_layer_advice(evidence: AdviceEvidence) -> Iterator[Finding]:
         (
             layers,
             "layer",
-            "See that the quantizer covers their kind of op, and that its group size divides their width.",
+            "Check that the quantizer covers their kind of op, and that its group size divides their width.",
         ),
-        (embeddings, "embedding", "Most quantizers pass over embeddings: quantize them in a step of their own."),
+        (embeddings, "embedding", "Most quantizers skip embeddings, so quantize them in a separate step."),
     ):
         if not positions:
             continue
@@ -78,8 +78,9 @@ def tied_embedding_advice(evidence: AdviceEvidence) -> Iterator[Finding]:
             extents = [each.part(0, min(table.size, each.size)) for each in (table.extent, layer.extent)]
             if are_costly(extents):
                 message = (
-                    f"{evidence.where([product]).text} has the size and the type of the embedding, and may be a second "
-                    "copy of it. The two were not fetched. Download the file to find out."
+                    f"{evidence.where([product]).text} has the size and the type of the embedding, and may be a "
+                    "second copy of it. They are on a server, and were not fetched to compare them. Download the file "
+                    "to find out."
                 )
                 yield finding("copies_unknown", message)
                 continue

@@ -1,4 +1,4 @@
-"""Why XNNPACK's partitioner passes over a kernel, by its configs in ExecuTorch 1.5 (backends/xnnpack/partition)."""
+"""Why XNNPACK's partitioner skips a kernel, according to its configs in ExecuTorch 1.5 (backends/xnnpack/partition)."""
 
 from enum import Enum, auto
 from typing import NamedTuple

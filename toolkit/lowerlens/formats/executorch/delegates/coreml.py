@@ -159,7 +159,7 @@ class _PackageMetadata(_Arguments):
 
 
 def _json(file: Extent, form: type[T], what: str) -> T:
-    check_limit("line_length", file.size, f"the size of {what}")
+    check_limit("line_length", file.size, f"the size of {what} in bytes")
     return typed(parse_json(text(file.read())), form, what)
 
 

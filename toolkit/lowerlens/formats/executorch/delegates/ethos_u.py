@@ -161,7 +161,7 @@ def _blocks(blob: Blob) -> dict[str, Part]:
         if name == _LAST:
             return blocks
         if not name or name in blocks:
-            raise FormatError(f"the block at byte {blob.extent.offset + at:,} has no name of its own")
+            raise FormatError(f"the block at byte {blob.extent.offset + at:,} has no unique name")
         data = within(blob.extent, at + _BLOCK_HEAD.size, size, f"the block {name}")
         key = text(head(data, _KEY_BYTES)) if is_external else None
         blocks[name] = Part(name, data if key is None else blob.named_data.get(key), key)

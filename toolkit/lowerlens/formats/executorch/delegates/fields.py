@@ -135,5 +135,5 @@ def _split(blob: Extent, magic: bytes, bare: Sequence[bytes]) -> tuple[Extent, E
     if found in bare:
         return blob, blob.part(0, 0)
     if found != magic or max(tables_at + tables_size, weights_at + weights_size) > blob.size or tables_size < 8:
-        raise FormatError(f"the payload at byte {blob.offset:,} has no sound {magic.decode()} header")
+        raise FormatError(f"the payload at byte {blob.offset:,} has no valid {magic.decode()} header")
     return blob.part(tables_at, tables_size), blob.part(weights_at, weights_size)

@@ -1,7 +1,7 @@
 """Qualcomm QNN blobs: the envelope, and the chip and options in the compile spec. The context binary is undocumented.
 
-Follows qc_compiler_spec.fbs of ExecuTorch 1.5. Fields have moved between releases with nothing to mark it, so only
-those are read whose place the spec itself confirms.
+Follows qc_compiler_spec.fbs of ExecuTorch 1.5. Fields have moved between releases with nothing to mark it, so a field
+is read only if the spec itself confirms its place.
 
 Its events are figures that each run from 0 to their value, with the unit at the end of the name. Its totals overlap
 each other, and nothing readable in a blob matches the names of its nodes.

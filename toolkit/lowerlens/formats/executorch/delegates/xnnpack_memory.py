@@ -35,8 +35,10 @@ _IN_PLACE = {
 }
 
 
-_PACKED = Need("XNNPACK packed weights", "heap", 0, False, "a copy of each filter and bias, as its kernel reads them")
-_KEPT = Need("XNNPACK other constants", "mapped", 0, True, "the constants that it goes on reading as they are stored")
+_PACKED = Need(
+    "XNNPACK packed weights", "heap", 0, False, "a copy of each filter and bias, in the layout that its kernel reads"
+)
+_KEPT = Need("XNNPACK other constants", "mapped", 0, True, "the constants that it keeps reading in their stored form")
 _INDIRECTION = Need(
     "XNNPACK indirection buffers",
     "heap",
@@ -50,7 +52,8 @@ _WORKSPACE = Need(
     "heap",
     0,
     False,
-    "the values alive together inside the largest delegate, at their largest shapes; all share one workspace",
+    "the values that are live together inside the largest delegate, at their largest shapes; all delegates share one "
+    "workspace",
 )
 
 

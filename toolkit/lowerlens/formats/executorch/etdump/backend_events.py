@@ -65,12 +65,14 @@ def reading_findings(readings: Readings) -> Iterator[Finding]:
         by_backend[readings.titles[code]].append(reading)
     for title, found in by_backend.items():
         if any(each.is_estimate for each in found):
-            message = f"The times of {title}'s operations are estimates: it divides a call's time by their costs."
+            message = (
+                f"The times of {title}'s operations are estimates. It splits a call's time among them by their costs."
+            )
             yield finding("estimated_times", message)
         if units := sorted({each.unit for each in found if each.clock == "none"}):
             message = (
-                f"{title} logs figures that overlap each other, in the units {listed(units)}. None is added to the "
-                "run's time; `backend_ops` has each with its unit."
+                f"{title} logs figures that overlap each other, in the units {listed(units)}. They are not added to "
+                "the run's time. `backend_ops` lists each with its unit."
             )
             yield finding("backend_units", message)
 

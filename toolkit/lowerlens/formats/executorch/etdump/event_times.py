@@ -1,4 +1,4 @@
-"""Every event's times in nanoseconds and its place in the tree, whichever clock stamped it.
+"""Work out every event's times in nanoseconds and its place in the tree, whichever clock stamped it.
 
 A clock may have only 32 bits, and then wraps.
 
@@ -31,7 +31,7 @@ def runtime_times(profile: ProfileEvents, kinds: Column, ns_per_tick: float) -> 
         start, end, wraps = _unwrap(profile)
         if wraps:
             _add_lost_turns(start, profile.run, LEVELS[kinds])
-            message = f"The clock wrapped at 32 bits {counted(wraps, 'time')}; later times were moved up to match."
+            message = f"The clock wrapped at 32 bits {counted(wraps, 'time')}. Later times were corrected for that."
             findings.append(finding("clock_wrapped", message))
     if backwards := int(np.count_nonzero(end < start)):
         message = f"{counted(backwards, 'event')} end before they start, and were given no duration."
@@ -196,8 +196,8 @@ def self_times(parent: Ints, depth: Column, duration: Ints, from_backend: Column
         else "They overlap."
     )
     message = (
-        f"In {counted(len(overfull), 'event')}, the events inside add up to more than the event itself. {cause} "
-        "Their durations are as recorded; their self times are scaled down to fit."
+        f"In {counted(len(overfull), 'event')}, the events inside add up to more than the event itself. {cause} Their "
+        "durations are as recorded, but their self times are scaled down to fit."
     )
     return budget - children[:-1], [finding("children_overrun", message, f"event {overfull[0]}")]
 

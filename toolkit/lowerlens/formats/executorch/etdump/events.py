@@ -207,8 +207,8 @@ class Ties:
         count, whole = len(self.untied), len(self.expected)
         message = (
             f"Of {counted(whole, 'event')} inside delegates, {count:,} ({format_share(count, whole)}) could not be "
-            f"aligned with a node, such as {next(iter(self.untied))[1]}. Their time stays with their call. Either "
-            "the backend rewrote its graph when it loaded it, or this is a trace of another build."
+            f"matched to a node. One of them is {next(iter(self.untied))[1]}. Their time stays with their call. "
+            "Either the backend rewrote its graph when it loaded it, or this is a trace of another build."
         )
         place = f"instruction {listed(sorted({instruction for instruction, _ in self.untied}))}"
         return [finding("events_unaligned", message, place, severity="warning" if 10 * count > whole else "note")]

@@ -1,4 +1,4 @@
-"""Join the traces of several processes into one, and say in it which method each run was of.
+"""Join the traces of several processes into one, and record in it which method each run executed.
 
 The runtime stores no method's name and no sizes. Here an empty block, which ExecuTorch's Inspector skips, gives them
 for the runs after it: `lowerlens: 64 tokens of method forward`, or `lowerlens: shapes 0=1x8 1=8 of method forward`.
@@ -62,7 +62,7 @@ def join_traces(program: PteContents, parts: Iterable[tuple[Source, Mapping[int,
 
 
 def _move_after(blocks: list[Tree], dump: EtDump, program: PteContents, tick: int) -> int:
-    """Each process starts its clock anew, which would read as a clock that wrapped. Returns the last tick."""
+    """Each process starts its clock anew, which would look like a clock that wrapped. Returns the last tick."""
     times = event_times(dump.profile, find_readings(dump.profile, program), 1)
     events = [event["profile"] for block in blocks for event in block.get("events", ()) if "profile" in event]
     rows = np.flatnonzero(times.clocks == RUNTIME)

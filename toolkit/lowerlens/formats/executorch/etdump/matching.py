@@ -25,8 +25,8 @@ from lowerlens.formats.executorch.pte.method import Method, PteInstruction, Tens
 from lowerlens.models.profile.statistics import Floats
 from lowerlens.wire.buffer import Column, Ints
 
-# How much larger one method's runs must look, where loads mark its first run, and where nothing does. A cold run of
-# a tiny model looks up to three times as large by itself.
+# How much longer one method's runs must look than the other's: if a load marks its first run, and if nothing does. A
+# cold run of a tiny model can by itself look three times as long.
 _MARKED_GAP, _UNMARKED_GAP = 1.2, 4
 
 
@@ -215,8 +215,9 @@ def _has_rival(program: PteContents, times: RunTimes, run_count: int, executes: 
 
 def _pooled(name: str, loads: int) -> Finding:
     message = (
-        f"Every run is taken to be of {name!r}, but the trace holds {loads} loads of a method, and another runs the "
-        "same ops. If both ran, their times are pooled here: give method= a list, with a name for each load or run."
+        f"Every run is attributed to {name!r}, but the trace holds {loads} method loads, and another method runs the "
+        "same ops. If both ran, their times are pooled here. To separate them, give method= a list with a name for "
+        "each load or run."
     )
     return finding("methods_pooled", message)
 
@@ -240,7 +241,7 @@ def _tell_rivals_apart(
     candidates[rivals[found], runs] = True
     message = (
         f"The methods {listed(methods[each].name for each in rivals)} run the same ops, so their runs were told apart "
-        "by their loads and their times. method= with a name for each run settles it."
+        "by their loads and their times. To be sure, give method= a name for each run."
     )
     return [finding("methods_inferred", message)]
 
@@ -259,7 +260,9 @@ def _settle(names: list[str], candidates: Column, executes: Column, stopped: Col
         )
         findings.append(finding("method_ambiguous", message, f"run {listed(np.flatnonzero(unsure))}"))
     if stopped.any():
-        message = f"{counted(int(stopped.sum()), 'run')} stopped before the last instruction, as after an error."
+        message = (
+            f"{counted(int(stopped.sum()), 'run')} stopped before the last instruction, as happens after an error."
+        )
         findings.append(finding("run_incomplete", message, f"run {listed(np.flatnonzero(stopped))}"))
     return Match(names, of_run, certain, findings)
 

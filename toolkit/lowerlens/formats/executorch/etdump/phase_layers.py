@@ -87,7 +87,7 @@ class PhaseLayers:
                 .sum()
                 .groupby(level=0)
             )
-            # What most runs do not do takes a typical one no time.
+            # An op that most runs skip takes no time in a typical run.
             medians = by_key.median().where(2 * by_key.size() > len(runs), 0)
         found = medians.to_dict()
         return {each: float(found[number]) for each, number in distinct.items() if each is not None and number in found}
@@ -102,7 +102,7 @@ class PhaseLayers:
             axis, counts = token_axis(self.model.contents.method(each.method)), self.phases.tokens[each.runs]
             most += int(np.where(counts, counts, axis.length if axis and each.role == PREFILL else 1).sum())
         before = np.flatnonzero(self.phases.of_run[: phase.runs[0]] >= 0)
-        # A token of the prompt costs an op no more than a step does.
+        # For any op, a token of the prompt costs no more than a decode step does.
         sizes = self.recorded.sizes(np.concatenate([before, phase.runs]), None)
         by_time = 1 if sizes is None else max(sizes[: len(before)].sum(), 1)
         least_prompt = int(self.phases.tokens[before].sum()) or self.phases.prompt or by_time

@@ -1,6 +1,6 @@
 """Each run's phase: its method or, for a language model, its prefill or its decoding.
 
-Each phase has its times, and may have runs during which the process seems to have lost its processor.
+Each phase has its times, and may have runs during which the process seems to have been preempted.
 """
 
 from collections import Counter
@@ -135,8 +135,8 @@ def find_phases(
 
 def _inferred(runs: list[int]) -> Finding:
     message = (
-        f"A trace holds no lengths, so the prefill ({counted(len(runs), 'run')}) was told from the decode steps by "
-        "its times. tokens= with a count for each run settles it."
+        f"A trace holds no lengths, so the prefill ({counted(len(runs), 'run')}) was told apart from the decode steps "
+        "by its times. To be sure, give tokens= a count for each run."
     )
     return finding("phases_inferred", message, f"run {listed(runs)}")
 
@@ -249,7 +249,7 @@ def _with_distinct_names(phases: list[Phase]) -> Iterator[Phase]:
 
 
 _LEAST_FOR_GROWTH = 4
-# Growth is worth a word if it adds this share to a step over the whole phase.
+# Growth is reported if it adds this share to a step over the whole phase.
 _NOTABLE_GROWTH = 0.2
 
 
@@ -360,9 +360,9 @@ def preemption_findings(phases: Phases, times: RunTimes) -> Iterator[Finding]:
         if is_stalled.mean() >= _NOTED_SHARE:
             whose = f" of {phase.name}" if len(phases.phases) > 1 else ""
             message = (
-                f"{int(is_stalled.sum()):,} of {counted(len(runs), 'run')}{whose} look preempted: single ops stall for "
-                f"up to {format_ns(stalls.max())}, and do not in the runs around. Trust `min_ns` and medians over "
-                "totals, or record again on a quieter machine."
+                f"{int(is_stalled.sum()):,} of {counted(len(runs), 'run')}{whose} look preempted: single ops stall "
+                f"for up to {format_ns(stalls.max())}, but not in the neighbouring runs. Trust `min_ns` and medians "
+                "over totals, or record again on a quieter machine."
             )
             place = f"run {listed(runs[is_stalled])}"
             yield finding(

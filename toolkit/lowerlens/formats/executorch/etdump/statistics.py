@@ -269,7 +269,7 @@ def _short_runs(sites: pd.DataFrame, run: Ints, site: Ints) -> Iterator[Finding]
     instructions = sites["instruction"].to_numpy(np.int64, na_value=-1)[site]
     ends = pd.Series(instructions).groupby(run).max()
     if 2 * (short := int((ends < min(0.9 * ends.max(), ends.max() - 1)).sum())) >= len(ends):
-        message = f"Of {counted(len(ends), 'run')}, {short:,} end before the others do, as after an error."
+        message = f"Of {counted(len(ends), 'run')}, {short:,} end before the others do, as happens after an error."
         yield finding("run_incomplete", message)
 
 

@@ -40,8 +40,8 @@ VALUES = {
 } | _DESCRIBED
 HOW_TO_LOG = (
     "Record them with lowerlens.record(values=True). In ExecuTorch's Python runtime, pass debug_buffer_size= when you "
-    "load the program, and a second path to write_etdump_result_to_file; in C++, give ETDumpGen a debug buffer and the "
-    "level kIntermediateOutputs."
+    "load the program, and a second path to write_etdump_result_to_file. In C++, give ETDumpGen a debug buffer and "
+    "the level kIntermediateOutputs."
 )
 
 
@@ -153,7 +153,7 @@ def buffer_findings(payloads: list[Any], buffer: Source | None) -> Iterator[Find
         yield finding("no_debug_buffer", message)
     elif buffer is not None and needed > buffer.size:
         message = (
-            f"The debug buffer has {buffer.size:,} bytes, but the trace needs {needed:,}. "
-            "It is cut off, or of another run."
+            f"The debug buffer has {buffer.size:,} bytes, but the trace needs {needed:,}. It is cut off, or belongs "
+            "to another run."
         )
         yield finding("debug_buffer_short", message, buffer.name)

@@ -237,7 +237,7 @@ class Writer:
 
     @property
     def debug_buffer(self) -> bytes:
-        """The bytes of the logged tensors, each on a multiple of 64."""
+        """The bytes of the logged tensors, each aligned to 64 bytes."""
         return bytes(self._tensor_bytes)
 
     def to_bytes(self) -> bytes:

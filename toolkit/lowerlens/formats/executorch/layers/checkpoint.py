@@ -60,8 +60,8 @@ def _shards(given: Any) -> list[Source]:
         if paths := sorted(folder.glob("*.safetensors.index.json"))[:1] or sorted(folder.glob("*.safetensors")):
             return [source for path in paths for source in _shards(path)]
         if any(path.suffix in (".bin", ".pt", ".pth") for path in folder.iterdir()):
-            raise UsageError(f"{given}: holds only pickled checkpoints, {_CONVERT}")
-        raise FileError(f"{given}: holds no .safetensors file.")
+            raise UsageError(f"{given} holds only pickled checkpoints, {_CONVERT}")
+        raise FileError(f"{given} holds no .safetensors file.")
     source = open_source(given, "weights")
     head = source.head(1024)
     if not (is_text(head) and decode_text(head).lstrip().startswith("{")):
@@ -72,8 +72,8 @@ def _shards(given: Any) -> list[Source]:
     names = dict.fromkeys(Path(name).name for name in index.weight_map.values())
     if is_address(source.name):
         raise UsageError(
-            f"{source.name}: is an index of shards, and nothing is fetched because a file names it. Give weights= a "
-            "list with the address of each shard."
+            f"{source.name} is an index of shards, and lowerlens never fetches an address that it finds in a file. "
+            "Give weights= a list with the address of each shard."
         )
     return [open_source(Path(source.name).parent / name, "weights") for name in names]
 
@@ -83,7 +83,7 @@ def _tensors(source: Source) -> Iterator[tuple[str, CheckpointTensor]]:
         if not is_safetensors(source):
             if re.match(rb"PK\x03\x04|\x80[\x02-\x05]", source.head(4)):
                 raise UsageError(f"is a pickled checkpoint, {_CONVERT}")
-            raise FormatError("is no safetensors file, which is what weights= takes.")
+            raise FormatError("is not a safetensors file, which is what weights= takes.")
         for name, (dtype, _, extent) in read_safetensors(source).items():
             if dtype is not None and is_comparable(dtype):
                 yield name, CheckpointTensor(dtype, extent)

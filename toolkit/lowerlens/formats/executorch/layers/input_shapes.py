@@ -72,7 +72,7 @@ def check_shapes(shapes: InputShapes, methods: Sequence[tuple[Method, RecordGrap
             raise UsageError(f"has no method {name!r} for shapes=. It has {listed(each.name for each, _ in methods)}.")
         if all(_position(key, *each) is None for each in meant):
             names = listed((own for each in meant for own in _names(*each) if own), 12)
-            hint = f"Its inputs are {names}." if names else "Without etrecord=, inputs go by their positions."
+            hint = f"Its inputs are {names}." if names else "Without etrecord=, inputs are named by their positions."
             raise UsageError(f"has no tensor input {key!r} for shapes=. {hint}")
     for method, graph in methods:
         given = shapes_of(shapes, method, graph)

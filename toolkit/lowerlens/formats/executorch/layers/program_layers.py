@@ -18,7 +18,7 @@ from lowerlens.models.layers.gaps import Counted, over_a_run
 from lowerlens.models.layers.model import LayerOperation, Layers, WeightUse
 from lowerlens.models.place import places_in
 
-# A few scalars that the exporter made are in no module, and are not worth a word.
+# A few scalars that the exporter made are in no module, and are not worth a finding.
 _UNNAMED_SHARE = 0.03
 
 
@@ -87,20 +87,21 @@ def _limits(
         if has_checkpoint and unnamed > _UNNAMED_SHARE * whole:
             message = (
                 f"{format_share(unnamed, whole)} of the weights' bytes are not in the checkpoint: they were quantized "
-                "or had a batch norm folded in, or the checkpoint is of another model. An ETRecord names those too."
+                "or had a batch norm folded in, or the checkpoint belongs to another model. An ETRecord names those "
+                "too."
             )
         yield finding("modules_unknown", message)
     nodes = operations.dropna(subset=["node", "time_ns"])
     if 2 * len(zeros := nodes[nodes["time_ns"] == 0]) > len(nodes):
         message = (
             f"The backend's clock is too coarse for {len(zeros):,} of {counted(len(nodes), 'timed node')}, which read "
-            "0 ns. Their time is in the rows (unexplained) of their calls."
+            "0 ns. Their time is in the (unexplained) rows of their calls."
         )
         yield finding("coarse_clock", message, about=places_in(zeros)[1])
     if len(bounded := operations[operations["is_bound"]]):
         message = (
-            f"The FLOPs and bytes of {counted(len(bounded), 'op')} are upper bounds, so they have no rates. "
-            "tokens= gives the length that ran, and shapes= the shape of each input. No file has the position in a "
-            "cache, or the branch that was taken."
+            f"The FLOPs and bytes of {counted(len(bounded), 'op')} are upper bounds, so they have no rates. Give the "
+            "length that ran as tokens=, or the shape of each input as shapes=. No file records the position in a "
+            "cache, or which branch was taken."
         )
         yield finding("figures_are_bounds", message, about=places_in(bounded)[1])

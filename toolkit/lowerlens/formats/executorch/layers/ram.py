@@ -18,7 +18,8 @@ from lowerlens.formats.executorch.pte.footprint import UNREAD, allocations_of, c
 from lowerlens.models.memory.footprint import Allocation, Life, Setup, live_bytes
 
 _SETUP = Setup("mlock")
-# Moments that are about as full share the charge, or the first of twelve equal layers would bear it alone.
+# Moments that are about as full as the peak share the charge. Otherwise the first of twelve equal layers would bear it
+# all.
 _NEARLY_FULL = 0.95
 # Tasks by their positions, each with its weight in a charge.
 Shares = list[tuple[int, float]]

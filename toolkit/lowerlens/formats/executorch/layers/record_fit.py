@@ -1,4 +1,4 @@
-"""Whether an ETRecord is that of a program. Nothing ties the two together but the ops themselves."""
+"""Whether an ETRecord belongs to a program. Nothing ties the two together but the ops themselves."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple

@@ -1,8 +1,8 @@
 """The shapes that ran. A program holds only upper bounds, so these follow from the sizes of its inputs.
 
 A record has a formula for each tensor of the exported graph, but does not say which of the program's tensors that is.
-So a task's inputs take the shapes that their makers gave them, and its results those of the recorded node that has
-such inputs and results with the same bounds.
+So a task's inputs take the shapes of the results that they come from, and its results take the shapes of the recorded
+node that has such inputs and results with the same bounds.
 """
 
 from collections import defaultdict

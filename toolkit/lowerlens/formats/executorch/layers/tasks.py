@@ -1,4 +1,4 @@
-"""A method as one list of operator calls, a delegate's nodes in place of its call, with the data that joins them.
+"""A method as one list of tasks, with the data that joins them. A task is a kernel call or a delegate's node.
 
 A task's origin is the place in the user's model that it comes from.
 """
@@ -181,7 +181,7 @@ class _TaskBuilder:
         return tuple(self.method.literals(values)) if is_sound else ()
 
     def add_nodes(self, instruction: PteInstruction, effect: Effect, graph: DelegateGraph) -> None:
-        # Where the graph's ends do not match the call's arguments, nothing is known to pass between them.
+        # If the graph's inputs and outputs do not match the call's arguments, no data is known to pass between them.
         arguments, ends = instruction.arguments, (*(graph.inputs or ()), *(graph.outputs or ()))
         pairs = list(zip(ends, arguments, strict=True)) if len(ends) == len(arguments) else []
         split = len(graph.inputs or ())

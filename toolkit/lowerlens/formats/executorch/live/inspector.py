@@ -24,8 +24,8 @@ _JUMP = "JF_CALL"
 _MANY_TICKS = 10**9
 _LOOPS = finding(
     "from_inspector",
-    "The method has jumps. If they make a loop, the Inspector has kept only its last trip, and the ops inside it have "
-    "too little time. Load the ETDump itself.",
+    "The method has jumps. If they make a loop, the Inspector has kept only its last iteration, so the times of the "
+    "ops inside it are too low. Load the ETDump itself.",
 )
 
 
@@ -38,7 +38,7 @@ class _Event(NamedTuple):
 
 def inspected_trace(inspector: Any) -> Live:
     if not (blocks := inspector.event_blocks):
-        raise UsageError(f"{_NAME}: holds no events. Was the program loaded with enable_etdump=True?")
+        raise UsageError(f"{_NAME} holds no events. Was the program loaded with enable_etdump=True?")
     runs = [(block, events) for block in blocks for events in _runs(block)]
     writer, has_jumps = Writer(), any(event.name == _JUMP for block in blocks for event in block.events)
     for block, events in sorted(runs, key=lambda run: _start(run[1])):

@@ -39,8 +39,8 @@ def serialize(given: Any) -> Live | None:
     for what, lines in (_NOT_LOWERED[name] for name in classes & _NOT_LOWERED.keys()):
         code = "\n".join(f"    {line}" if line else "" for line in lines.splitlines())
         raise ArgumentTypeError(
-            f"This {type(given).__name__} is {what}, and lowerlens reads what it is lowered to. These lines do that:"
-            f"\n\n{code}"
+            f"This {type(given).__name__} is {what}, which must be lowered before lowerlens can read it. These lines "
+            f"do that:\n\n{code}"
         )
     return None
 

@@ -1,4 +1,4 @@
-"""Constants as arrays, and the nodes that NumPy works out to the very bits of the runtime.
+"""Constants as arrays, and the nodes that NumPy works out with exactly the same bits as the runtime.
 
 Those are the nodes that move elements, fill a tensor, or compute with integers and booleans.
 """

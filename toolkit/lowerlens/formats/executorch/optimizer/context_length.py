@@ -1,7 +1,7 @@
 """`limit_context`: shorter caches, for ExecuTorch's Llama and for a static cache.
 
 In the Llama, `update_cache` writes a call's tokens from a position on, and fails past the cache's end. Without a mask,
-`custom_sdpa` reads up to the last of those tokens. So where nothing else touches a cache, its length enters no result.
+`custom_sdpa` reads up to the last of those tokens. So where nothing else touches a cache, its length affects no result.
 """
 
 import math
@@ -46,10 +46,10 @@ _ADVICE = "Export it again with the shorter context."
 
 
 def limit_context(program: Any, tokens: int) -> Rewrite[Program]:
-    """Shorten the caches of a language model, which saves RAM, and time where attention goes over all of a cache.
+    """Shorten the caches of a language model. This saves RAM, and also time if attention reads a whole cache.
 
-    With ExecuTorch's Llama, results within the new length keep every bit. With Hugging Face's static cache, sums are
-    left with fewer zeros in them, so their last bits can differ, and `is_exact` is False.
+    With ExecuTorch's Llama, results within the new length keep every bit. With Hugging Face's static cache, sums have
+    fewer zero terms, so their last bits can differ, and `is_exact` is False.
 
     Args:
         program: A .pte, in any form that `load` takes.
@@ -59,8 +59,8 @@ def limit_context(program: Any, tokens: int) -> Rewrite[Program]:
         The rewrite, whose `after` can be saved.
 
     Raises:
-        LowerlensError: The file is damaged, has no cache, or has one whose length may enter its results.
-        ArgumentTypeError: `program` is no program, or `tokens` no integer.
+        LowerlensError: The file is damaged, has no cache, or has one whose length may affect its results.
+        ArgumentTypeError: `program` is not a program, or `tokens` is not an integer.
         UsageError: `tokens` is more than the caches hold, or less than a method of fixed length takes.
     """
     tokens, before = as_count(tokens, "tokens"), open_program(program)
@@ -79,7 +79,7 @@ def _shortened(program: Program, tokens: int) -> tuple[Editor, bool]:
     lengths = sorted({cache.dims[axis] for own in caches.values() for cache, axis in own.items()})
     if len(lengths) != 1:
         found = f"caches of {listed(map(str, lengths))} positions" if lengths else "no cache"
-        raise RewriteError(f"has {found}, so there is no one context to limit.")
+        raise RewriteError(f"has {found}, so there is no single context to limit.")
     if tokens > lengths[0]:
         raise UsageError(f"Its caches hold {lengths[0]:,} tokens, and cannot grow to {tokens:,}. Export it again.")
     if tokens == lengths[0]:
@@ -116,7 +116,7 @@ def _caches_by_method(editor: Editor) -> Iterator[tuple[str, dict[Value, int]]]:
         if not state:
             continue
         if name in editor.obstacles:
-            raise _refusal(name, f"there is state, and {editor.obstacles[name]}")
+            raise _refusal(name, f"the method has state, and {editor.obstacles[name]}")
         graph = editor.graphs[name]
         # Exports can hold pairs of permutes and copies between a cache and its kernels.
         for pass_name in run_passes(graph, ("copies", "permutes")):
@@ -139,11 +139,11 @@ def _caches_by_method(editor: Editor) -> Iterator[tuple[str, dict[Value, int]]]:
 def _check_storage(method: str, cache: Value, axis: int) -> None:
     described, table = f"the state {format_tensor(cache.dtype, cache.dims)}", cache.table or {}
     if cache.is_output or not cache.is_plain:
-        raise _refusal(method, f"{described} is no cache that only this method fills and reads")
+        raise _refusal(method, f"{described} is not a cache that only this method fills and reads")
     if table.get("allocation", {}).get("arena") != MAIN_ARENA:
-        raise _refusal(method, f"{described} is shared with other methods, or is the app's")
+        raise _refusal(method, f"{described} is shared with other methods, or belongs to the app")
     if table.get("extra", {}).get("external") or (table.get("data_index") and math.prod(cache.dims[:axis]) > 1):
-        raise _refusal(method, f"{described} has a first value that cannot be cut")
+        raise _refusal(method, f"{described} has an initial value that cannot be shortened")
 
 
 def _check_fused(method: str, caches: list[Value]) -> None:
@@ -152,11 +152,11 @@ def _check_fused(method: str, caches: list[Value]) -> None:
         for node in cache.readers:
             places = {at for at, argument in enumerate(node.arguments) if argument is cache}
             if node.op not in _CACHES or not places <= set(_CACHES[node.op]):
-                raise _refusal(method, f"{described} is used by {node.op}, so its length may enter the results")
+                raise _refusal(method, f"{described} is used by {node.op}, so its length may affect the results")
             if node.op == _ATTENTION and not (node.literal(_IS_CAUSAL) is True and _is_none(node.arguments[_MASK])):
                 raise _refusal(method, "the attention is not plainly causal, and its mask spans the whole cache")
         if len(cache.dims) != 4 or _UPDATE not in {node.op for node in cache.readers}:
-            raise _refusal(method, f"{described} is no cache that only this method fills and reads")
+            raise _refusal(method, f"{described} is not a cache that only this method fills and reads")
     kernels = [node for cache in caches for node in cache.readers]
     if len({(_number(node.arguments[_POSITION[node.op]]), node.source.dims[1:2]) for node in kernels}) > 1:
         raise _refusal(method, "the caches may be written and read at different positions")
@@ -169,11 +169,12 @@ def _shorten_static(graph: MethodGraph, method: str, caches: dict[Value, int], t
         raise _refusal(method, str(error)) from None
     written = [positions for cache in caches for _, _, positions in _writes(cache) if positions.count > tokens]
     if fixed := [each.count for each in written if not each.is_dynamic]:
-        raise UsageError(f"{method!r} takes {max(fixed):,} tokens at once, so tokens cannot be less.")
+        raise UsageError(f"{method!r} takes {max(fixed):,} tokens at once, so the context cannot be shorter than that.")
     for cache, axis in caches.items():
         _cut(graph, cache, axis % len(cache.dims), tokens, "the cache holds only the positions that are left")
     axes.cut()
-    # A file does not say which sizes go together. If this takes one too many, a call fails, and no result changes.
+    # A file does not say which sizes go together. If this shortens one input too many, a call fails, but no result
+    # changes.
     bounds = {each.count for each in written}
     for value in (each for each in graph.inputs if each.is_dynamic and each.dtype in ("int32", "int64")):
         if value.dims[-1] in bounds and value.readers:
@@ -224,7 +225,7 @@ def _shorten(graph: MethodGraph, method: str, caches: dict[Value, int], tokens: 
     if (most := max((node.source.dims[1] for node in updates), default=0)) > tokens:
         sequences = [each for each in graph.inputs if each.is_dynamic and (each, 1) in counts]
         if not sequences:
-            raise UsageError(f"{method!r} takes {most:,} tokens at once, so tokens cannot be less.")
+            raise UsageError(f"{method!r} takes {most:,} tokens at once, so the context cannot be shorter than that.")
         for value in sequences:
             _cut(graph, value, 1, tokens, "a call cannot take more tokens than the caches hold")
     for cache in caches:
@@ -262,7 +263,7 @@ def _state_lengths(editor: Editor, tokens: int) -> None:
             case [("int", table)] if name not in editor.graphs:
                 if (old := table.get("value", 0)) > tokens:
                     table["value"] = tokens
-                    reason = "runners ask it how many tokens they may give"
+                    reason = "runners read it to learn how many tokens they may give"
                     editor.edits.append(("context", name, Edit(None, "replaced", str(old), str(tokens), reason, None)))
             case _:
-                raise _refusal(name, "the result is no plain number that could be lowered")
+                raise _refusal(name, "the result is not a plain number that could be lowered")

@@ -39,19 +39,19 @@ _OVER_BUDGET = f"a method's exposed tensors may take {format_bytes(_USUAL_BYTES)
 def expose(program: Any, modules: str | Sequence[str] | None = None) -> Rewrite[Program]:
     """Make the tensors inside XNNPACK's calls visible to a debug buffer, and so to `accuracy`, with no new export.
 
-    The result is for finding faults. It needs more memory than the original, and its times are not the original's.
+    The result is for finding faults. It needs more memory than the original, and runs at a different speed.
 
     Args:
         program: A .pte, in any form that `load` takes.
-        modules: Patterns of the modules whose tensors are wanted, such as `*.layer.3`. By default all are, up to 1 GiB
-            for each method, the results of linear layers and convolutions first.
+        modules: Patterns of the modules whose tensors are wanted, such as `*.layer.3`. By default all are exposed, up
+            to 1 GiB for each method, starting with the results of linear layers and convolutions.
 
     Returns:
         The rewrite. Its `changes` have a row for each tensor, and its `findings` say what stays hidden.
 
     Raises:
         LowerlensError: The file is damaged.
-        ArgumentTypeError: `program` is no program, or `modules` no patterns.
+        ArgumentTypeError: `program` is not a program, or `modules` is not a pattern or a list of them.
         UsageError: A pattern matches no module.
     """
     before, patterns = open_program(program), None if modules is None else as_names(modules, "modules")
@@ -167,7 +167,9 @@ def _closed_findings(editor: Editor) -> Iterator[Finding]:
         closed = Counter(step.op.partition(" #")[0] for step in graph.steps if isinstance(step, Node) and step.delegate)
         for backend, count in closed.items():
             is_ours = backend in (XNNPACK.id, XNNPACK.title)
-            reason = "their graphs are not wholly understood" if is_ours else "only XNNPACK's can be opened"
+            reason = (
+                "lowerlens does not fully understand their graphs" if is_ours else "only calls to XNNPACK can be opened"
+            )
             message = f"The tensors inside {counted(count, 'call')} to {backend} stay hidden, since {reason}."
             yield finding("tensors_hidden", message, method)
 

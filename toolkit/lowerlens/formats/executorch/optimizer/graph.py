@@ -1,6 +1,6 @@
 """A method as one graph of kernels and of XNNPACK's nodes, and the edits that keep it sound.
 
-Each value is made once. A view is a node whose result means the bytes of its input, whether or not it has an
+Each value is made once. A view is a node whose result shares the bytes of its input, whether or not it has an
 instruction. A node that changes a tensor in place lists it in `updates`, and the tensor that owns those bytes is then
 mutable: what is read from it depends on when.
 """

@@ -72,13 +72,13 @@ def optimize(
     python: PathLike | None = None,
     command: str | Sequence[PathLike] | None = None,
 ) -> Rewrite[Program]:
-    """Make a program faster, from the file alone. What is not understood stays as it is.
+    """Make a program faster, from the file alone. Anything that lowerlens does not understand stays as it is.
 
     Args:
         program: A .pte, in any form that `load` takes.
-        exact: Keep every bit of every output. With False, portable kernels also move into XNNPACK, whose last bits
-            differ.
-        passes: The passes to run, of dead_work, copies, permutes, conversions, repeats, constant_work,
+        exact: Keep every bit of every output. With False, portable kernels also move into XNNPACK, which can change the
+            last bits.
+        passes: The passes to run, chosen from dead_work, copies, permutes, conversions, repeats, constant_work,
             attention_guard, scalings, delegation, calls, memory and deduplicate. By default all. `delegation` needs
             `exact=False`.
         skip: Passes to leave out.
@@ -91,7 +91,7 @@ def optimize(
 
     Raises:
         LowerlensError: The file is damaged or newer than the schema, or the runtime failed.
-        ArgumentTypeError: `program` is no program.
+        ArgumentTypeError: `program` is not a program.
         UsageError: There is no pass of that name.
     """
     check_type(exact, "exact", bool, "True or False")
@@ -105,8 +105,8 @@ def optimize(
                 editor.take_edits(method, name)
             if "constant_work" in chosen and not runner and (size := _arithmetic_bytes(graph, own_keys)):
                 message = (
-                    f"Arithmetic that depends on no input still writes {format_bytes(size)} in every call. "
-                    "Computing it once takes the real runtime: name a Python with ExecuTorch in python= (--python)."
+                    f"Arithmetic that depends on no input still writes {format_bytes(size)} in every call. Computing "
+                    "it in advance needs the real runtime, so name a Python with ExecuTorch in python= (--python)."
                 )
                 findings.append(finding("constant_work_left", message, method))
         editor.finish(replans="memory" in chosen, deduplicates="deduplicate" in chosen)

@@ -46,7 +46,7 @@ def obstacle(contents: PteContents, method: Method, tree: Tree) -> str | None:
     if doubtful := dict.fromkeys(
         step_name(each).partition(" #")[0] for each, effect in steps if _is_doubtful(each, effect)
     ):
-        return f"what {listed(doubtful)} needs of its arguments is not known"
+        return f"it is not known how {listed(doubtful)} uses its arguments"
     views = {effect.writes[0] for each, effect in steps if each.op == DYNAMIC_VIEW and effect.aliases}
     pairs = ((flow.tensors[value], flow.tensors[owner]) for value, owner in flow.owners.items())
     if (

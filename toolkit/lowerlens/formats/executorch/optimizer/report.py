@@ -10,7 +10,7 @@ import pandas as pd
 from lowerlens.base.findings import Finding, finding
 from lowerlens.base.frames import frame_of, frame_of_rows
 from lowerlens.base.recipe import Recipe
-from lowerlens.base.units import counted, format_bytes, format_tensor, listed
+from lowerlens.base.units import counted, format_bytes, format_tensor, in_words
 from lowerlens.formats.executorch.layers.attribution import is_block
 from lowerlens.formats.executorch.optimizer.editing import Editor, file_size, planned_size
 from lowerlens.formats.executorch.optimizer.graph import Edit
@@ -135,7 +135,7 @@ def new_needs(before: Program, after: Program) -> str | None:
     """An app may be built with only some kernels and backends."""
     had = set(_needs(before))
     added = [name for name in _needs(after) if name not in had]
-    return f"The app must now also have {listed(added, len(added))}" if added else None
+    return f"The app must now also link {in_words(added, len(added))}" if added else None
 
 
 def _workspace_size(program: Program) -> int:
@@ -149,9 +149,10 @@ def _memory_noun(program: Program) -> str:
 
 
 def _headline(before: Program, after: Program, edits: _Edits, obstacles: dict[str, str], is_exact: bool) -> str:
-    kept = f"{listed(map(repr, obstacles))} stays as it is, since {next(iter(obstacles.values()))}" if obstacles else ""
+    names = in_words(map(repr, obstacles))
+    kept = f"{names} stays as it is, since {next(iter(obstacles.values()))}" if obstacles else ""
     if len(obstacles) > 1:
-        kept = f"{listed(map(repr, obstacles))} stay as they are; the findings say why"
+        kept = f"{names} stay as they are; the findings say why"
     if not edits:
         return kept or "There is nothing to change"
     sides = before, after
@@ -159,17 +160,19 @@ def _headline(before: Program, after: Program, edits: _Edits, obstacles: dict[st
     calls = [int(each.instructions["delegate"].notna().sum()) for each in sides]
     memory = [planned_size(each) + _workspace_size(each) for each in sides]
     sizes = list(map(file_size, sides))
-    parts = [f"{counted(counts[0], 'instruction')} become {counts[1]:,}"] if counts[0] != counts[1] else []
-    parts += [f"{counted(calls[0], 'delegate call')} become {calls[1]:,}"] if calls[0] > calls[1] else []
-    for noun, (old, new) in ((_memory_noun(after), memory), ("the file", sizes)):
-        if format_bytes(old) != format_bytes(new):
-            parts.append(f"{noun} goes from {format_bytes(old)} to {format_bytes(new)}")
-    lead = listed(parts) or f"{counted(len(edits), 'change')}, with as many instructions as before"
-    sentences = [lead[0].upper() + lead[1:]]
+    work = [f"{counted(counts[0], 'instruction')} become {counts[1]:,}"] if counts[0] != counts[1] else []
+    work += [f"{counted(calls[0], 'delegate call')} become {calls[1]:,}"] if calls[0] > calls[1] else []
+    room = [
+        f"{noun} goes from {format_bytes(old)} to {format_bytes(new)}"
+        for noun, (old, new) in ((_memory_noun(after), memory), ("the file", sizes))
+        if format_bytes(old) != format_bytes(new)
+    ]
+    sentences = [text[0].upper() + text[1:] for text in map(", and ".join, (work, room)) if text]
+    sentences = sentences or [f"{counted(len(edits), 'change')}, with as many instructions as before"]
     if sizes[1] > sizes[0] * (1 + _NOTICEABLE_GROWTH):
         is_folded = any(name == "constant_work" for name, _, _ in edits)
         stored = "results that were computed in every call" if is_folded and is_exact else "new graphs for XNNPACK"
-        sentences.append(f"It is larger since it stores {stored}")
+        sentences.append(f"The file is larger since it stores {stored}")
     if not is_exact:
         sentences.append("The last bits of the outputs can differ")
     return ". ".join(filter(None, [*sentences, new_needs(before, after), kept]))

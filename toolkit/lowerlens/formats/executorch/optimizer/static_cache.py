@@ -1,11 +1,13 @@
 """Which axis of which tensor is the context, in attention over a static cache such as Hugging Face's.
 
-No size is taken for the context because it equals its length. The axis starts at the caches, where `index_put` names
-it, and at the causal mask, which compares constant positions with those being written. It is followed through each op
-that is known to treat its elements one by one, so that a shorter tensor is the start of the longer one.
+An axis is never taken for the context merely because its size equals the context's length. The axis starts at the
+caches, where `index_put` names it, and at the causal mask, which compares constant positions with those being written.
+It is followed through each op that is known to treat its elements one by one, so that a shorter tensor is the start of
+the longer one.
 
 A write past the new end fails. So in a call that succeeds the mask hides all that is cut off, the softmax gives it a
-weight of zero, and it adds nothing to a sum. Each op along the axis has to show that. Scores are taken to be ordinary.
+weight of zero, and it adds nothing to a sum. Each op along the axis has to show that. Scores are assumed to be ordinary
+numbers.
 """
 
 import math
@@ -28,7 +30,7 @@ Known = float | None
 
 
 class UnprovedError(Exception):
-    """Its text says why the length may enter a result."""
+    """Its message says how the length may affect a result."""
 
 
 class Along(NamedTuple):
@@ -120,7 +122,7 @@ class ContextAxes:
                 self.found[node.result] = along
         for value, along in self.found.items():
             if along.axis and (value.is_output or not value.is_contiguous or value.dims[along.axis] != self.length):
-                raise UnprovedError(f"{format_tensor(value.dtype, value.dims)} may show its length to the caller")
+                raise UnprovedError(f"{format_tensor(value.dtype, value.dims)} may reveal its length to the caller")
 
     def _axis(self, value: Value) -> int:
         return self.found[value].axis if value in self.found else 0
@@ -164,7 +166,7 @@ class ContextAxes:
             return Along(0, 1, 1)
         if node.op in ("XNNSoftmax", "aten::_softmax.out") and is_last:
             if _ordinary(source.first) is not None or source.rest is None or not source.rest <= _HIDDEN:
-                raise UnprovedError("no causal mask is seen to hide the end of the cache from a softmax")
+                raise UnprovedError("no causal mask was found that hides the end of the cache from a softmax")
             return Along(-1, None, 0)
         return None
 

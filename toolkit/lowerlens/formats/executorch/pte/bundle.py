@@ -74,7 +74,7 @@ class Bundle(Program):
 
         Raises:
             LowerlensError: The tensor is damaged, or the file has changed.
-            ArgumentTypeError: `row` is no integer.
+            ArgumentTypeError: `row` is not an integer.
             UsageError: There is no such row.
         """
         if not 0 <= as_integer(row, "row") < len(self._values):

@@ -16,7 +16,7 @@ from lowerlens.wire.source import Extent
 BAD_INDEX = "bad_index"
 # Waste is a warning from this share of the file on, and a note below it.
 _COSTLY_SHARE = 0.01
-# Some padding is the price of alignment, so it takes more of it to be worth a word.
+# Some padding is the price of alignment, so its threshold is higher.
 _COSTLY_PADDING_SHARE, _COSTLY_PADDING_BYTES = 0.1, 2048
 _DUPLICATES_NAMED = 5
 
@@ -64,7 +64,10 @@ def index_findings(container: Container, stored: list[StoredTensor]) -> Iterator
             message = "Instructions name a value, operator or delegate that the method does not have."
             yield finding(BAD_INDEX, message, f"{each.name}: instruction {listed(stray)}")
         if len(sizeless := each.tensors[each.tensors["size_bytes"].isna()]):
-            message = f"{counted(len(sizeless), 'tensor')} of unknown type or impossible shape; sizes leave them out."
+            message = (
+                f"{counted(len(sizeless), 'tensor')} of unknown type or impossible shape cannot be counted in the "
+                "sizes."
+            )
             yield finding("unknown_size", message, f"{each.name}: value {listed(sizeless['value'])}")
 
 
@@ -82,8 +85,9 @@ def unknown_operators(flow: Dataflow) -> list[str]:
 def guess_findings(flow: Dataflow) -> Iterator[Finding]:
     if unknown := unknown_operators(flow):
         message = (
-            f"What {listed(unknown)} may do to its arguments is not known. Each is taken to be read and perhaps "
-            "written, so edges and lifetimes around it are cautious guesses, and its tensors are never replanned."
+            f"It is not known whether {listed(unknown)} writes to its arguments. lowerlens assumes that each is read "
+            "and may be written. So the edges and lifetimes around it are cautious guesses, and its tensors are never "
+            "replanned."
         )
         yield finding("unknown_operator", message, flow.instructions[0].method)
 
@@ -93,8 +97,8 @@ def dataflow_findings(method: str, flow: Dataflow) -> Iterator[Finding]:
     if flow.unwritten:
         yield finding(
             "unwritten_read",
-            "A tensor is read from bytes that no instruction writes, so the method's results are probably wrong. "
-            "The exporter gave it the place of a branch's result, and a branch leaves its result elsewhere.",
+            "A tensor is read from bytes that no instruction writes, so the method's results are probably wrong. The "
+            "exporter placed it where a branch's result should be, but a branch writes its result elsewhere.",
             f"{method}: value {listed(sorted(flow.unwritten))}",
         )
 
@@ -107,7 +111,7 @@ def external_findings(wanted: Mapping[str, int | None], supplied: Mapping[str, i
             amount = f"{counted(len(absent), 'weight')} ({format_bytes(sum(sizes))})"
         yield finding(
             "external_data_missing",
-            f"{amount} must come from a .ptd file, and none that was given holds them. Pass it as data=.",
+            f"{amount} must come from a .ptd file, but no file that holds them was given. Pass it as data=.",
             listed(absent, 3),
         )
     for key, size_bytes in wanted.items():
@@ -139,7 +143,9 @@ def waste_findings(regions: pd.DataFrame) -> Iterable[Finding]:
         yield finding("copies_unknown", f"{uncompared}, since that would mean fetching them. {advice}")
     padding = sum(row.size_bytes for row in rows if row.category == "padding")
     if padding >= max(_COSTLY_PADDING_SHARE * total, _COSTLY_PADDING_BYTES):
-        message = "are padding. Unless the device maps segments by page, a smaller segment alignment removes most."
+        message = (
+            "are padding. Unless the device maps segments by page, a smaller segment alignment removes most of it."
+        )
         yield waste("costly_padding", padding, message)
     if unused := [row for row in rows if row.category == "unreferenced"]:
         size = sum(row.size_bytes for row in unused)

@@ -164,7 +164,10 @@ class PteContents:
         return {key: size for key, size in self.wanted_keys().items() if key not in held}
 
     def keys_from(self, data: NamedWeights) -> set[str]:
-        """Those that it lacks and a file holds. A weight of a kernel has a name that other models have too."""
+        """The keys that the program lacks and a file holds.
+
+        Other models can use the same name for a kernel's weight.
+        """
         tensors = (tensor for method in self.container.methods.values() for tensor in method.tensors_by_value.values())
         external = {tensor.name: tensor for tensor in tensors if tensor.storage == "external"}
         if not (entries := [entry for entry in data.entries if entry.key in self.lacking_keys]):

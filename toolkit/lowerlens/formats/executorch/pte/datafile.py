@@ -101,7 +101,7 @@ def named_array(entries: Iterable[NamedEntry], key: str) -> NDArray[Any]:
 
 
 class DataFile(Artifact):
-    """An ExecuTorch .ptd file, in the layout of 0.7 on or in the earlier one."""
+    """An ExecuTorch .ptd file, in the layout that is used since 0.7 or in the earlier one."""
 
     kind = "ptd"
     _title = "ExecuTorch data file"
@@ -162,7 +162,7 @@ class DataFile(Artifact):
 
         Raises:
             LowerlensError: Its bytes are not there, or the file has changed.
-            ArgumentTypeError: `key` is no string.
+            ArgumentTypeError: `key` is not a string.
             UsageError: There is no such key.
         """
         with about_file(self.name):

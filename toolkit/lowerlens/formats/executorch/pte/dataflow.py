@@ -1,8 +1,8 @@
 """The flow of a method: what each instruction does to its values, which values share their bytes, and its branches.
 
 None of this is stored. Effects follow from the table of operators. A static view has no instruction and state has no
-mark, so both are told from a tensor that is used before any write. Branches and loops are recovered from the jumps that
-they were flattened into.
+mark, so both are recognized by a tensor that is used before any write. Branches and loops are recovered from the jumps
+that they were flattened into.
 """
 
 from collections.abc import Iterable, Mapping
@@ -156,7 +156,7 @@ class _Tracer:
         return np.array(list(set(self.places.values())), np.int64).T
 
     def is_reused(self, place: _Bytes) -> bool:
-        """Whether a tensor of another offset or size lies in these bytes, as none does in those of state."""
+        """Whether a tensor of another offset or size lies in these bytes. That never happens in the bytes of state."""
         arena, offset, size = self.distinct_places
         is_inside = (arena == place.arena) & (offset < place.offset + place.size) & (place.offset < offset + size)
         return int(np.count_nonzero(is_inside & (size > 0))) > 1

@@ -43,7 +43,7 @@ def _kept_by_the_allocator(allocations: Iterable[Allocation]) -> Allocation:
     """glibc maps a large block afresh until one as large has been freed. From then on it keeps what is freed."""
     moments = (each.need.size_bytes or 0 for each in allocations if each.when == "moment")
     sizes = sorted(size for size in moments if size <= _LARGEST_KEPT_BLOCK)
-    basis = "what the allocator keeps of the buffers that delegates' weights were read into"
+    basis = "what the allocator retains of the buffers that the delegates' weights were read into"
     need = Need("freed weights", "heap", sizes[-2] if len(sizes) > 1 else 0, False, basis)
     return Allocation(need, "run", need.part)
 
@@ -190,11 +190,13 @@ def _loaded(
     named |= {weight.key: weight.size for weight in graph.weights if weight.key}
     if backend.loads_to == "mapped":
         for key, size in ((blob, blob_bytes), *named.items()):
-            need = Need(f"{title} blob and weights", "mapped", size, size is not None, "run where they lie")
+            need = Need(f"{title} blob and weights", "mapped", size, size is not None, "used in place")
             yield Allocation(need, "load", key, "mapping")
         return
     size = graph.weight_bytes if graph.knows_weights else blob_bytes
-    yield Allocation(Need(f"{title} weights", backend.loads_to, size, False, "taken to be as large as they are stored"))
+    yield Allocation(
+        Need(f"{title} weights", backend.loads_to, size, False, "assumed to be as large as their stored form")
+    )
     yield while_loading(
         title, None if None in named.values() else blob_bytes * in_segment + sum(filter(None, named.values()))
     )

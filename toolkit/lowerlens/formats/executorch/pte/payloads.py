@@ -70,7 +70,7 @@ class Payloads:
 def _graphs_or_errors(
     read: Callable[[Sequence[Blob]], Sequence[DelegateGraph]], blobs: Sequence[Blob]
 ) -> list[DelegateGraph | str]:
-    """They are read together, and where that fails in halves, until each damaged one is alone."""
+    """Read the blobs together. If that fails, read each half separately, until every damaged blob is alone."""
     try:
         return [_plausible(graph) for graph in read(blobs)]
     except (FormatError, LimitError) as error:

@@ -57,7 +57,7 @@ class Program(Artifact):
         """One row per method.
 
         `input_values` and `output_values` are value indices, as in `tensors`. `scalar_inputs` has the values that the
-        export gave the inputs that are no tensors.
+        export gave the inputs that are not tensors.
         """
         return tables.methods(self._container)
 
@@ -80,7 +80,7 @@ class Program(Artifact):
 
     @frame
     def delegates(self) -> pd.DataFrame:
-        """One row per delegate, with the place and size of its blob, and its weights and scratch where it says."""
+        """One row per delegate, with its blob's place and size, and its weights and scratch if the blob gives them."""
         return delegate_tables.delegates(self._container, self._contents.payloads)
 
     @frame
@@ -96,8 +96,8 @@ class Program(Artifact):
     def delegate_weights(self) -> pd.DataFrame:
         """One row per use of a weight by a node inside a delegate. With a `key`, the weight is named data.
 
-        A shared weight has several rows, and one that the blob ties to no node has none, as in Ethos-U. So the total
-        of a delegate's weights is `delegates.weight_bytes`, and not the sum of these rows.
+        A shared weight has several rows, and a weight that the blob does not tie to a node, as in Ethos-U, has no row.
+        So the total of a delegate's weights is `delegates.weight_bytes`, and not the sum of these rows.
         """
         return delegate_tables.delegate_weights(self._contents.payloads)
 
@@ -154,11 +154,12 @@ class Program(Artifact):
     def footprint(
         self, part: str | None = None, *, loader: str = "mlock", weight_cache: bool = False, shared_arenas: bool = False
     ) -> pd.DataFrame:
-        """What it will need in RAM, part by part.
+        """List what the program will need in RAM, part by part.
 
         Args:
-            part: The name of the one method that is loaded. By default all are.
-            loader: `file`, `mlock`, `mmap`, `buffer` or `flash`. The default keeps what lies in the file apart.
+            part: The name of the one method that is loaded. By default all are loaded.
+            loader: `file`, `mlock`, `mmap`, `buffer` or `flash`. The default lists what is stored in the file
+                separately, as `mapped`.
             weight_cache: Whether XNNPACK packs a weight once for all its uses, as in Android and Apple builds.
             shared_arenas: Whether the methods share their arenas, as with Module's `share_memory_arenas`.
 
@@ -176,10 +177,10 @@ class Program(Artifact):
     def ram(
         self, part: str | None = None, *, loader: str = "file", weight_cache: bool = False, shared_arenas: bool = False
     ) -> Ram:
-        """The RAM that it will need in total, and at its peak. The default set-up is the one that needs the most.
+        """Estimate the program's RAM, in total and at its peak. The default set-up is the one that needs the most.
 
         Args:
-            part: The name of the one method that is loaded. By default all are.
+            part: The name of the one method that is loaded. By default all are loaded.
             loader: `file`, `mlock`, `mmap`, `buffer` or `flash`. Only `buffer` can need more than the default.
             weight_cache: Whether XNNPACK packs a weight once for all its uses, as in Android and Apple builds.
             shared_arenas: Whether the methods share their arenas, as with Module's `share_memory_arenas`.
@@ -212,7 +213,7 @@ class Program(Artifact):
             Its schedule.
 
         Raises:
-            ArgumentTypeError: `part` is no name.
+            ArgumentTypeError: `part` is not a name.
             UsageError: There is no such method, or there are several and none is `forward`.
         """
         with about_file(self.name), working("Working out the schedule of", self.name):
@@ -276,7 +277,7 @@ class Program(Artifact):
 
         Raises:
             LowerlensError: Its bytes are not there, or the file has changed.
-            ArgumentTypeError: `key` is no string.
+            ArgumentTypeError: `key` is not a string.
             UsageError: There is no such key.
         """
         with about_file(self.name):
@@ -285,8 +286,9 @@ class Program(Artifact):
     def save(self, path: PathLike, *, overwrite: bool = False, progress: bool | None = None) -> Path:
         """Write the file, streaming its weights. It appears whole or not at all.
 
-        If a rewrite renumbered its record, that is written beside it as NAME.etrecord, and weights that were split
-        off as NAME.ptd: all files or none. So are the record and the external weights of a live program manager.
+        If a rewrite renumbered its record, that is written beside it as NAME.etrecord. Weights that were split off are
+        written as NAME.ptd. The same goes for the record and the external weights of a live program manager. Either all
+        files are written or none is.
 
         Args:
             path: Where to write.
@@ -298,7 +300,7 @@ class Program(Artifact):
 
         Raises:
             LowerlensError: The file exists or cannot be written, or the source has changed.
-            ArgumentTypeError: `path` is no path.
+            ArgumentTypeError: `path` is not a path.
         """
         context = self._contents.context
         with all_or_none():
@@ -336,8 +338,8 @@ class Program(Artifact):
         }
         if self._contents.running_methods:
             headline = self.ram().headline
-            facts["peak RAM"] = headline[0].lower() + headline[1:]
-            facts["RAM"] = footprint_text(self.footprint())
+            mapped = footprint_text(self.footprint())
+            facts["RAM"] = f"{headline[0].lower()}{headline[1:]}. With the file mapped: {mapped}"
         if len(kernels := self.kernels):
             dtypes = sorted({dtype for each in kernels["tensor_dtypes"] for dtype in each})
             facts["kernels"] = counted(len(kernels), "kernel") + (f", on {listed(dtypes)}" if dtypes else "")

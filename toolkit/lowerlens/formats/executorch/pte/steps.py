@@ -39,7 +39,7 @@ def _end_values(instruction: PteInstruction, graph: DelegateGraph) -> dict[int, 
 
 
 def _tensor_texts(flow: Dataflow, instruction: PteInstruction, graph: DelegateGraph) -> dict[int, str]:
-    """Of what the nodes make. A blob marks no shape as a bound, so one that follows from a dynamic argument is."""
+    """The shapes of the nodes' results. A blob marks no bounds, so any that follows from a dynamic argument is one."""
     values, texts = _end_values(instruction, graph), {}
     dynamic = {
         each for each in instruction.arguments if each in flow.tensors and flow.tensors[each].dynamism != "static"

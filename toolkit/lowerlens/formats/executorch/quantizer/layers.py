@@ -54,7 +54,7 @@ class Weights:
 
     @cached_property
     def largest(self) -> float:
-        """Not a number if any weight is none."""
+        """NaN if any weight is NaN."""
         return float(np.max([np.abs(piece).max() for piece in self.pieces()]))
 
 
@@ -132,8 +132,8 @@ def _outer_obstacle(task: Task, matrices: list[TaskWeight], of_method: str | Non
     if of_method:
         return f"its method cannot be edited, since {of_method}"
     if task.node is None and task.op != "aten::embedding.out":
-        return "it runs in a portable kernel; optimize(exact=False) first moves what it can into XNNPACK"
-    return "it is a batched product, and no linear layer" if task.op == "XNNBatchMatrixMultiply" else None
+        return "it runs in a portable kernel; run optimize(exact=False) first to move what it can into XNNPACK"
+    return "it is a batched product, not a linear layer" if task.op == "XNNBatchMatrixMultiply" else None
 
 
 def constant_bytes(value: Value, named: Mapping[str, Extent | None]) -> Extent | None:
@@ -147,7 +147,7 @@ def _weights(node: Node, named: Mapping[str, Extent | None]) -> tuple[Weights | 
     first, second, *rest = node.inputs
     value = second if node.call else first
     if (extent := constant_bytes(value, named)) is None or not value.count:
-        return None, "its weights are computed when it runs; optimize first stores those that depend on no input"
+        return None, "its weights are computed when it runs; run optimize first to store those that depend on no input"
     if {value.dtype, node.result.dtype, first.dtype} != {"float32"}:
         return None, "it does not compute in float32"
     if node.call and rest and constant_bytes(rest[0], named) is None:

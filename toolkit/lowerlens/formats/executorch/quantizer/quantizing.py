@@ -12,7 +12,7 @@ from lowerlens.base.findings import Finding, finding
 from lowerlens.base.gc_pause import collector_paused
 from lowerlens.base.progress import counting, working
 from lowerlens.base.recipe import Control, Recipe, call_text
-from lowerlens.base.units import counted, format_bytes, listed
+from lowerlens.base.units import counted, format_bytes, in_words, listed
 from lowerlens.formats.executorch.delegates.table import backend_of
 from lowerlens.formats.executorch.layers.context import Context
 from lowerlens.formats.executorch.optimizer.editing import Editor, file_size
@@ -43,15 +43,15 @@ def quantize(
         scheme: `int8`, `int8_weights`, `int4` or `float16`, or a dict from patterns of modules to one of those or None.
             Where several patterns match a layer, the one that matches the fewest layers decides.
         keep: Patterns of modules that stay in float32, such as `"*.output.dense"`.
-        search: Try five scales for each group of int4, and keep the best. With False they are torchao's.
+        search: Try five scales for each group of int4, and keep the best. With False, the scales are torchao's.
 
     Returns:
-        The rewrite. `changes` has each layer with the scheme that it got, and the reason if that is another one.
-        `verify()` tells what it costs the outputs.
+        The rewrite. `changes` has each layer with the scheme that it got, and the reason if that is not the requested
+        one. `verify()` measures the error in the outputs.
 
     Raises:
         LowerlensError: The file is damaged or newer than the schema.
-        ArgumentTypeError: `program` is no program.
+        ArgumentTypeError: `program` is not a program.
         UsageError: There is no such scheme, a pattern matches no layer, or the program's .ptd was not given.
     """
     check_type(search, "search", bool, "True or False")
@@ -156,7 +156,7 @@ class Quantizer:
         mapped, methods = model_map_of(self.joined), contents_of(self.joined).running_methods
         tasks = (task for method in methods for task in mapped.tasks(method.name).tasks)
         titles = dict.fromkeys(backend_of(each.backend).title for each in tasks if each.backend and each.work is None)
-        return f"Some of what {listed(titles)} runs cannot be read, so more layers may lie there" if titles else None
+        return f"Some of what {listed(titles)} runs cannot be read, so it may hold more layers" if titles else None
 
 
 def _stored_size(program: Program) -> int:
@@ -181,13 +181,17 @@ def _sentences(
         yield verdict
     else:
         files = "The program and its .ptd go" if contents_of(after).data else "The file goes"
-        parts = [f"{counts[scheme]:,} in {scheme}" for scheme in SCHEMES if counts[scheme]]
-        parts += [f"{counts[None]:,} unchanged"] * bool(counts[None])
-        split = f"{counted(len(rows), 'layer')} in {rows[0].scheme}" if len(parts) == 1 else listed(parts)
-        of = "" if len(parts) == 1 else f"{counted(len(rows), 'layer')}: "
+        parts = [f"{_are(counts[scheme])} in {scheme}" for scheme in SCHEMES if counts[scheme]]
+        parts += [f"{_are(counts[None])} unchanged"] * bool(counts[None])
+        layers = counted(len(rows), "layer")
+        split = f", with {layers} in {rows[0].scheme}" if len(parts) == 1 else f". Of {layers}, {in_words(parts)}"
         old, new = (format_bytes(_stored_size(each)) for each in (before, after))
-        yield f"{files} from {old} to {new}, with {of}{split}"
+        yield f"{files} from {old} to {new}{split}"
         yield verdict
         if refused:
-            yield f"{counted(len(refused), 'layer')} could not take the scheme that was asked; the findings say why"
+            yield f"{counted(len(refused), 'layer')} could not take the requested scheme; the findings say why"
         yield new_needs(before, after)
+
+
+def _are(count: int) -> str:
+    return f"{count:,} {'is' if count == 1 else 'are'}"

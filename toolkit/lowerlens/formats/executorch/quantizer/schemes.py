@@ -1,4 +1,4 @@
-"""Which scheme each layer is asked to take, and which it gets."""
+"""Which scheme is requested for each layer, and which it gets."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -92,7 +92,7 @@ def _stored_once(tied: list[Layer], choices: Mapping[Layer, Choice]) -> list[Cho
 
 def why_none(choices: Sequence[Choice]) -> str:
     if not (refused := [each for each in choices if each.reason]):
-        return "has no linear layer, convolution or embedding that is free to be quantized."
+        return "has no linear layer, convolution or embedding that may be quantized."
     largest = max(refused, key=lambda each: each.layer.size)
     return f"has no layer that can be quantized. The largest is {largest.layer.name}, and {largest.reason}."
 

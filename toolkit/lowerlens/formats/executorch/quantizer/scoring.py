@@ -43,8 +43,8 @@ def perplexity(before: Any, after: Any, inputs: Any) -> float:
     tokens, logits = _first(inputs), [_first(each) for each in (before, after)]
     if tokens.dtype.kind != "i" or logits[0].shape[:-1] != tokens.shape or tokens.shape[-1] < 2:
         raise UsageError(
-            "The metric 'perplexity' needs a method that takes two or more tokens first, and gives logits for each of "
-            "them first. For any other, give a function."
+            "The metric 'perplexity' needs a method whose first input is two or more tokens, and whose first output "
+            "is the logits for each of them. For any other method, give a function as the metric."
         )
     old, new = (np.take_along_axis(log_softmax(each[..., :-1, :], -1), tokens[..., 1:, None], -1) for each in logits)
     return math.exp(new.mean(dtype=np.float64) - old.mean(dtype=np.float64))
@@ -107,7 +107,8 @@ class Scorer:
         self.ideal = self._score(range(len(batches.calls)), enumerate(self._reference()))
         if self.ideal.metric is not None and not math.isfinite(self.ideal.metric):
             raise UsageError(
-                f"metric gives {self.ideal.metric} for the original against itself, so it can tell nothing."
+                f"metric gives {self.ideal.metric} when the original is compared with itself, so it cannot rank "
+                "anything."
             )
 
     def score(self, program: Program, numbers: Sequence[int]) -> Score:
@@ -124,7 +125,7 @@ class Scorer:
             if not own:
                 raise UsageError(
                     f"The original gives no finite number for batch {number}, so nothing can be compared with it. "
-                    "Give inputs= that it is meant for."
+                    "Give realistic data as inputs=."
                 )
             noises += own
             if self._metric and number in self._measured and math.inf not in own:
@@ -142,7 +143,7 @@ class Scorer:
 
     def findings(self) -> list[Finding]:
         message = (
-            f"The inputs of {listed(map(repr, self.batches.seeded))} were seeded. Real data can lose more or less, and "
-            "in other layers: give some in inputs=."
+            f"The inputs of {listed(map(repr, self.batches.seeded))} were seeded. Real data can lose more or less "
+            "accuracy, and can lose it in other layers. Give some as inputs=."
         )
         return [finding("inputs_seeded", message)] if self.batches.seeded else []

@@ -22,7 +22,8 @@ from lowerlens.models.precision import SCHEMES, TuningTrial
 
 # One layer's noise hardly differs from batch to batch.
 _PROBED_BATCHES = 4
-# Since noises do not quite add up, a cheaper choice can pass where a dearer one failed. These lie so far beyond, in dB.
+# Noises do not quite add up, so a cheaper choice can pass where a dearer one failed. Choices this many dB past the
+# failure are tried too.
 _BEYOND_DB = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.6, 0.9)
 _FIRST_RETREAT_DB = 0.15
 # Times that differ by a smaller share are taken to be the same.
@@ -173,7 +174,7 @@ class Search:
         return next((at for at in further if self._passes("search", choices[at])), last)
 
     def _checked(self, choices: Choices, at: int) -> Found | None:
-        """The batches that were held out only say when to stop retreating. They never choose between layers."""
+        """The held-out batches only decide when to stop moving to finer choices. They never choose between layers."""
         retreat = _FIRST_RETREAT_DB
         while not (found := self.found(choices[at])) and at:
             at, retreat = min(choices.shifted(at, -retreat), at - 1), retreat * 1.5
@@ -194,7 +195,7 @@ def _first_of_each_method(scorer: Scorer, numbers: list[int]) -> list[int]:
 
 
 def fastest(found: Sequence[Found], original: float, times: Sequence[float]) -> int | None:
-    """The smallest of those that are as fast as any. None if none is faster than the original beyond noise."""
+    """The smallest of the fastest choices. None if no choice is faster than the original beyond noise."""
     if min(times) > original * (1 - _TIME_NOISE):
         return None
     return min(

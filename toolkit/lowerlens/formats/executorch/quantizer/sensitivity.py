@@ -42,7 +42,7 @@ def sensitivity(
         metric: `top1`, `cosine`, `perplexity`, or a function of one batch's outputs before and after, for which higher
             is better. Each side is an array, or a tuple if there are several outputs. A parameter named `inputs` gets
             the batch.
-        groups: Patterns of modules. The layers of each are left in float together, in one run.
+        groups: Patterns of modules. The layers that match each pattern are left in float together, in one run.
         python: The Python, or the environment, that has ExecuTorch. By default this one.
         command: Another runner, as for `record`. It needs `{debug_buffer}`.
         timeout_s: How long one trial may take.

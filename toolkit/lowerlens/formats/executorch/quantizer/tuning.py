@@ -51,13 +51,13 @@ def tune(
     Args:
         program: A .pte, in any form that `load` takes.
         inputs: Two or more batches, as for `sensitivity`. By default twelve are seeded.
-        min_sqnr_db: The least ratio that every output of every batch must have.
+        min_sqnr_db: The lowest SQNR that any output of any batch may have.
         metric: A name or a function, as for `sensitivity`.
         goal: `size`, or `time` as it is measured on the runner, on one thread.
-        min_metric: The least that the metric's mean over the batches must be.
-        schemes: Those that a layer may get, besides float32.
+        min_metric: The lowest allowed mean of the metric over the batches.
+        schemes: The schemes that a layer may get, besides float32.
         keep: Patterns of modules that stay in float32.
-        groups: Patterns of modules. The layers of each get one scheme, which takes fewer trials.
+        groups: Patterns of modules. The layers that match each pattern get one scheme, which takes fewer trials.
         python: The Python, or the environment, that has ExecuTorch. By default this one.
         command: Another runner, as for `record`. It needs `{debug_buffer}`.
         timeout_s: How long one trial may take.
@@ -136,8 +136,8 @@ def _split(batches: Batches) -> tuple[list[int], list[int]]:
     for method, own in by_method.items():
         if len(own) < 2:
             raise UsageError(
-                f"inputs has one batch for {method!r}, and tune needs two or more: it checks the floor on batches that "
-                "its search did not use. Give a list of them."
+                f"inputs has one batch for {method!r}, and tune needs two or more, because it checks the floor on "
+                "batches that its search did not use. Give a list of them."
             )
         count = max(len(own) // _HELD_OUT, 1)
         held_out += own[-count:] if batches.has_state else own[::-_HELD_OUT][:count]

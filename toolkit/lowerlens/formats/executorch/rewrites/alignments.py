@@ -1,4 +1,4 @@
-"""Alignments, none of which a file stores. Offsets give an upper bound, and padding a lower one."""
+"""Infer a file's alignments, which it does not store. Offsets give an upper bound, and padding a lower one."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -85,7 +85,7 @@ def held_alignment(extent: Extent, file: Extent, wanted: int) -> int:
 
 
 def table_alignment(offsets: Iterable[int]) -> int:
-    """Taken from above: a larger alignment than the exporter's wastes a little room, a smaller one could crash."""
+    """Err on the large side. A larger alignment than the exporter's wastes a little room, but a smaller could crash."""
     placed = [offset for offset in offsets if offset]
     return _common(placed, 4096) if placed else TENSOR_ALIGNMENT
 

@@ -10,7 +10,7 @@ from lowerlens.base.errors import UsageError, about_file
 from lowerlens.base.frames import frame_of_rows
 from lowerlens.base.progress import working
 from lowerlens.base.recipe import Recipe, call_text
-from lowerlens.base.units import format_bytes, listed
+from lowerlens.base.units import format_bytes, in_words, listed
 from lowerlens.formats.executorch.pte.contents import PteContents
 from lowerlens.formats.executorch.pte.program import Program, contents_of
 from lowerlens.formats.executorch.rewrites.draft import CHANGES, PteDraft, assemble
@@ -20,7 +20,7 @@ from lowerlens.models.rewrite import Rewrite
 
 
 def keep_methods(program: Any, methods: str | Sequence[str], *, metadata: bool = True) -> Rewrite[Program]:
-    """Drop every other method, with the weights, blobs and initial state that only those used.
+    """Keep some methods and drop the rest, along with the weights, blobs and initial state that only the rest used.
 
     Args:
         program: A .pte, in any form that `load` takes.
@@ -32,7 +32,7 @@ def keep_methods(program: Any, methods: str | Sequence[str], *, metadata: bool =
 
     Raises:
         LowerlensError: The file is damaged or newer than the schema.
-        ArgumentTypeError: `program` is no program, or `methods` are no names.
+        ArgumentTypeError: `program` is not a program, or `methods` is not a name or a list of names.
         UsageError: There is no such method, or nothing would be left to run.
     """
     check_type(metadata, "metadata", bool, "True or False")
@@ -48,7 +48,7 @@ def keep_methods(program: Any, methods: str | Sequence[str], *, metadata: bool =
             after = assemble(draft, contents.context.with_record_saved())
     rows = [{"change": "removed", "before": name, "reason": "it is not among the methods to keep"} for name in dropped]
     old, new = (format_bytes(contents_of(each).source.size) for each in (before, after))
-    headline = f"Without {listed(map(repr, dropped))}, the file goes from {old} to {new}"
+    headline = f"Without {in_words(map(repr, dropped))}, the file goes from {old} to {new}"
     call = call_text("ll.pte", keep_methods, "program", {"methods": names, "metadata": metadata})
     return Rewrite(
         before,

@@ -27,8 +27,8 @@ from lowerlens.models.rewrite import Rewrite
 _ALIGNMENTS = (16, 64, 128, 4096, 16384, 65536)
 _REASONS = {
     "extracted": "in a segment, a blob can be loaded alone and freed once its backend has started",
-    "inlined": "inside the tables, a blob needs no second read",
-    "shared": "the same bytes are stored already",
+    "inlined": "an inline blob needs no second read",
+    "shared": "the same bytes are already stored",
     "moved": "what comes before it changed in size or alignment",
 }
 
@@ -40,18 +40,18 @@ def extract_delegate_segments(
 
     Args:
         program: A .pte, in any form that `load` takes.
-        segment_alignment: A power of two. As in the exporter, it is for every segment. None keeps the alignment that
-            the file seems to have, or is 128 for a file without segments.
+        segment_alignment: A power of two. As in the exporter, it applies to every segment. None keeps the alignment
+            that the file seems to have, or uses 128 for a file without segments.
         blobs_only: Apply `segment_alignment` to the delegates' blobs alone, and let the other segments keep theirs.
-        force: Go below the alignment that a backend needs.
+        force: Allow an alignment below the one that a backend needs.
 
     Returns:
         The rewrite, whose `after` can be saved.
 
     Raises:
         LowerlensError: The file is damaged or newer than the schema, or a backend needs a larger alignment.
-        ArgumentTypeError: `program` is no program, or the alignment is no integer.
-        UsageError: The alignment is no power of two.
+        ArgumentTypeError: `program` is not a program, or the alignment is not an integer.
+        UsageError: The alignment is not a power of two.
     """
     return _rearranged(program, "segments", segment_alignment, False, blobs_only=bool(blobs_only), force=bool(force))
 
@@ -67,7 +67,7 @@ def inline_delegate_segments(program: Any) -> Rewrite[Program]:
 
     Raises:
         LowerlensError: The file is damaged or newer than the schema, or its tables would reach 2 GiB.
-        ArgumentTypeError: `program` is no program.
+        ArgumentTypeError: `program` is not a program.
     """
     return _rearranged(program, "inline", None, False)
 
@@ -85,7 +85,7 @@ def deduplicate(program: Any) -> Rewrite[Program]:
 
     Raises:
         LowerlensError: The file is damaged or newer than the schema.
-        ArgumentTypeError: `program` is no program.
+        ArgumentTypeError: `program` is not a program.
     """
     return _rearranged(program, None, None, True)
 

@@ -1,4 +1,4 @@
-"""Write a new memory plan into a program. A wrong plan corrupts results silently, so doubt means no move."""
+"""Write a new memory plan into a program. A wrong plan corrupts results silently, so a doubtful tensor is not moved."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -41,7 +41,7 @@ def replan_memory(program: Any) -> Rewrite[Program]:
 
     Raises:
         LowerlensError: The file is damaged or newer than the schema.
-        ArgumentTypeError: `program` is no program.
+        ArgumentTypeError: `program` is not a program.
     """
     program = open_program(program)
     with about_file(program.name), working("Running replan_memory on", program.name):
@@ -74,7 +74,9 @@ def _plan_listing(before: Program, after: Program) -> Iterator[dict[str, Any]]:
             row |= {"before_buffer": old.alias_of or old.name, "after_buffer": new.alias_of or new.name}
             moved = {
                 "change": "replaced",
-                "reason": f"live from step {old.first_step} to {old.last_step}, and free for others outside that",
+                "reason": (
+                    f"live from step {old.first_step} to {old.last_step}, and free for other tensors at all other steps"
+                ),
             }
             yield row | (moved if old.offset_bytes != new.offset_bytes else {})
 
@@ -117,7 +119,10 @@ def _why_held(flow: Dataflow) -> str:
     users = dict.fromkeys(each.op or each.backend for each, effect in pairs if effect.guessed or effect.fixed)
     if not users:
         return "they are written and never read, so they may be state"
-    return f"what {listed(users)} needs of its arguments is not known, so they stay, with all that shares their bytes"
+    return (
+        f"it is not known how {listed(users)} uses its arguments, so they stay in place, with every tensor that "
+        "shares their bytes"
+    )
 
 
 def _obstacle(method: Method, flow: Dataflow, plan: MemoryPlan, arena: int, shares_state: bool) -> str | None:
@@ -139,7 +144,7 @@ def _with_holds(buffers: pd.DataFrame, flow: Dataflow) -> pd.DataFrame:
     unsure = buffers["name"].isin([value_name(flow, value) for value in immovable(flow)])
     start, end = buffers["offset_bytes"], buffers["offset_bytes"] + buffers["size_bytes"]
     held = unsure.astype(bool)
-    # Whatever shares bytes with a held buffer stays too, so its own bytes are held in turn.
+    # Whatever shares bytes with a buffer that stays must stay too, and so on.
     while unsure.any():
         before = held.copy()
         for low, high in set(zip(start[unsure], end[unsure], strict=True)):

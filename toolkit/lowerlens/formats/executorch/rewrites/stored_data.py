@@ -1,4 +1,4 @@
-"""The constants, blobs and named data of a draft whose methods change: the new are stored, and the unused go."""
+"""The constants, blobs and named data of a draft whose methods change. New ones are stored, and unused ones dropped."""
 
 from collections.abc import Iterable, Mapping
 

@@ -43,7 +43,7 @@ def split_weights(program: Any) -> Rewrite[Program]:
 
     Raises:
         LowerlensError: The file is damaged or newer than the schema, or has no weights that can move.
-        ArgumentTypeError: `program` is no program.
+        ArgumentTypeError: `program` is not a program.
         UsageError: It already keeps weights in a .ptd, which was not given.
     """
     before = open_program(program)
@@ -53,7 +53,10 @@ def split_weights(program: Any) -> Rewrite[Program]:
         for key, extent, layout in _take_constants(draft, stored):
             moved[key], layouts[key] = extent, layout
         if not moved:
-            raise RewriteError("has no weights that can move. Those of state, of blobs and of other backends stay.")
+            raise RewriteError(
+                "has no weights that can move. State, weights inside blobs, and the weights of other backends must "
+                "stay in the program."
+            )
         stored.finish()
         after = _assembled(draft, _data_file(moved, layouts, before.name))
     return _rewrite(split_weights, before, after, moved, "the .pte", "the .ptd")
@@ -70,7 +73,7 @@ def join_weights(program: Any) -> Rewrite[Program]:
 
     Raises:
         LowerlensError: A file is damaged or newer than the schema, or the .ptd does not fit.
-        ArgumentTypeError: `program` is no program.
+        ArgumentTypeError: `program` is not a program.
         UsageError: The .ptd was not given.
     """
     before = open_program(program)
@@ -144,7 +147,9 @@ def _joined(program: Program) -> tuple[Program, dict[str, Extent]]:
     given = _given(contents)
     for tensor, table in _tensors(draft, "external"):
         if tensor.arena is not None:
-            raise RewriteError(f"keeps the first value of its state {tensor.name!r} in a .ptd, which cannot be joined.")
+            raise RewriteError(
+                f"keeps the initial value of its state {tensor.name!r} in a .ptd, which cannot be joined."
+            )
         moved[tensor.name or ""] = given[tensor.name or ""].part(0, tensor.size_bytes or 0)
         table["data_index"] = moved[tensor.name or ""] or None
         table["extra"] = table["extra"] | {"external": 0}
@@ -168,8 +173,8 @@ def _given(contents: PteContents) -> dict[str, Extent]:
     wanted = contents.wanted_keys()
     if not contents.data and wanted.keys() - given.keys():
         raise UsageError(
-            "It keeps weights in a .ptd file, which was not given. Load it with data=, or put the .ptd beside it "
-            "under its name and give the program's path."
+            "It keeps weights in a .ptd file, which was not given. Load it with data=, or put the .ptd beside it with "
+            "the same name and give the program's path."
         )
     labels = listed(each.label for each in contents.data) or "its own named data"
     for problem in checks.external_findings(wanted, {key: extent.size for key, extent in given.items()}):
@@ -192,7 +197,7 @@ def _rewrite(
 ) -> Rewrite[Program]:
     rows = [
         {"change": "moved", "before": f"{key} in {source}", "after": f"{key} in {target}", "size_bytes": extent.size}
-        | {"reason": f"the weights are to lie in {target}"}
+        | {"reason": f"the weights move to {target}"}
         for key, extent in moved.items()
     ]
     old, new = (format_bytes(contents_of(each).source.size) for each in (before, after))

@@ -38,7 +38,7 @@ def given_calls(
 
 
 def _listed(items: list[Given], slots: list[Slot]) -> list[list[Given]]:
-    """What is too much for one call is a list of batches, if each of its items is enough for one."""
+    """Inputs that are too many for one call are a list of batches, if each item is enough for one call."""
     tensors = sum(isinstance(each, TensorSlot) for each in slots)
     if len(items) <= len(slots) and sum(isinstance(each.value, np.ndarray) for each in items) <= tensors:
         return [items]

@@ -71,18 +71,18 @@ def runnable(program: Program, side: str) -> Build:
     contents = contents_of(program)
     for data in contents.data:
         for problem in (each for each in data.findings if each.code == CUT_OFF):
-            raise FormatError(f"{data.source.name}: is cut off. {problem.message}")
+            raise FormatError(f"{data.source.name} is cut off. {problem.message}")
     if contents.lacking_keys:
         refusals = "".join(f" {each.message}" for each in joining_findings(program) if each.place == "data")
         raise FileError(
-            f"{program.name}: keeps weights in a .ptd file that was not found.{refusals or ' Load it with data=.'} "
+            f"{program.name} keeps weights in a .ptd file that was not found.{refusals or ' Load it with data=.'} "
             f"Or give the {side} as a list of its .pte and its .ptd files"
             + (f" (--{side}-with on the command line)." if side in SIDES else ".")
         )
     supplied = {entry.key: len(entry.extent or b"") for entry in contents.entries}
     for problem in checks.external_findings(contents.wanted_keys(), supplied) if contents.data else ():
         files = listed(each.source.name for each in contents.data)
-        raise MismatchError(f"{program.name}: does not fit {files}. {problem.message}")
+        raise MismatchError(f"{program.name} does not fit {files}. {problem.message}")
     return Build(side, program, _file_stem(program.name) or "model")
 
 
@@ -94,7 +94,7 @@ def _file_stem(name: str) -> str:
 def _program(artifact: Artifact, argument: str) -> Program:
     if not isinstance(artifact, Program):
         raise UsageError(
-            f"{artifact.name}: is of kind {artifact.kind}, but the {argument} must be an ExecuTorch program."
+            f"{artifact.name} is of kind {artifact.kind}, but the {argument} must be an ExecuTorch program."
         )
     refuse_cut_off(artifact)
     return artifact

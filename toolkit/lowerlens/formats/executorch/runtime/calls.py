@@ -1,4 +1,4 @@
-"""The calls that every process makes, and the folder that tells a runner of them.
+"""The calls that every process makes, and the folder that describes them to a runner.
 
 A language model with a cache is given a prompt, and then a token at a time.
 """
@@ -151,8 +151,8 @@ def plan_calls(
     decoders = find_decoders(builds, {method: each for method, each in slots.items() if method not in given})
     if tokens is not None and not decoders:
         raise UsageError(
-            "tokens= is for a method with a cache that takes tokens and their positions, and has no inputs given. "
-            "For any other, give inputs= of the length that you want."
+            "tokens= applies only to a method that has a cache, takes tokens and their positions, and was given no "
+            "inputs. For any other method, give inputs= of the length that you want."
         )
     calls = []
     for method, taken in slots.items():

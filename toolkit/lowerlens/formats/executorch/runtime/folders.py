@@ -1,4 +1,4 @@
-"""A recording's folders are filled out of sight, and take the place of an earlier one's files together or not at all.
+"""A recording is written to hidden folders, which then replace an earlier recording's files, all or none.
 
 Files that no recording wrote are never moved, so that they are safe wherever the process is killed.
 """
@@ -18,11 +18,11 @@ from lowerlens.wire.locks import locked
 from lowerlens.wire.manifest import MANIFEST, digest, read_manifest, write_manifest
 
 VALUE_FOLDERS = tuple(f"{side}_values" for side in SIDES)
-# Values go first when a recording is replaced, so that they never lie beside the times of other builds.
+# The values are removed first when a recording is replaced, so that they never lie beside the times of other builds.
 _FOLDERS = (*VALUE_FOLDERS, *SIDES)
 _PARTIAL = ".recording.partial."
 _TRACE_SUFFIXES = (".etdp", ".etdump")
-_ELSEWHERE = "Move it away or delete it yourself, or choose another out."
+_ELSEWHERE = "Move it away or delete it yourself, or choose another output folder."
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def staging(out: Path, names: Sequence[str], methods: Sequence[str], overwrite: 
                 write_manifest(stage / name, methods)
             _publish(stage, out, overwrite)
     except OSError as error:
-        raise FileError(f"{out}: cannot be written: {error.strerror}. Nothing was recorded.") from error
+        raise FileError(f"{out} cannot be written: {error.strerror}. Nothing was recorded.") from error
 
 
 def _remove_if_empty(folder: Path) -> None:
@@ -65,34 +65,39 @@ def _is_trace(path: Path) -> bool:
 def _replaceable(folder: Path, overwrite: bool) -> list[Path]:
     """The files that an earlier recording wrote there. Raises unless the folder can take a new one."""
     if folder.is_symlink() or folder.is_file():
-        raise FileError(f"{folder}: is a file or a link, where a recording has a folder. Choose another out.")
+        raise FileError(
+            f"{folder} is a file or a link, but a recording needs a folder there. Choose another output folder."
+        )
     held = sorted(each for each in folder.iterdir() if each.name != ".DS_Store") if folder.exists() else []
     if not held:
         return []
     if (manifest := folder / MANIFEST) not in held:
         raise FileError(
-            f"{folder}: already exists, and has no {MANIFEST} to tell which of its files a recording wrote, so even "
+            f"{folder} already exists, and has no {MANIFEST} to tell which of its files a recording wrote, so even "
             f"overwrite=True leaves it alone. {_ELSEWHERE}"
         )
     if not overwrite:
         raise FileError(
-            f"{folder}: already exists. To replace it, pass overwrite=True (--overwrite on the command line)."
+            f"{folder} already exists. To replace it, pass overwrite=True (--overwrite on the command line)."
         )
     try:
         digests = read_manifest(folder).files
     except FormatError as error:
-        raise FileError(f"{folder}: is not replaced, as its manifest cannot be used. {_ELSEWHERE} {error}") from error
+        raise FileError(f"{folder} is not replaced, as its manifest cannot be used. {_ELSEWHERE} {error}") from error
     for path in held:
         if path.name not in digests:
             if _is_trace(path):
-                raise FileError(f"{path}: is not of the recording, but would be taken for its trace. {_ELSEWHERE}")
+                raise FileError(
+                    f"{path} does not belong to the recording, but would be mistaken for one of its traces. "
+                    f"{_ELSEWHERE}"
+                )
         elif path.is_symlink() or not path.is_file() or digest(path) != digests[path.name]:
-            raise FileError(f"{path}: has changed since it was recorded, so it is not replaced. {_ELSEWHERE}")
+            raise FileError(f"{path} has changed since it was recorded, so it is not replaced. {_ELSEWHERE}")
     return _in_order([path for path in held if path.name in digests or path == manifest])
 
 
 def _in_order(files: list[Path]) -> list[Path]:
-    """Files leave in this order and arrive in its reverse: none is ever unlisted, and no trace lacks its program."""
+    """Files leave in this order and arrive in reverse, so that none is ever unlisted and no trace lacks its program."""
     return sorted(files, key=lambda path: (path.name == MANIFEST, not _is_trace(path)))
 
 

@@ -158,7 +158,7 @@ def arrange(given: list[Given], slots: list[Slot], names: list[InputName], metho
     nameless = [at for at in free if not _label(names[at])]
     if len(nameless) < len(keyed):
         raise UsageError(
-            f"inputs has {_listed_keys(keyed)}, but {method!r} calls the inputs that are left "
+            f"inputs has {_listed_keys(keyed)}, but {method!r} names its remaining inputs "
             f"{listed((_label(names[at]) or f'input {at}' for at in free), 12)}. Use those names, or give a list."
         )
     values |= _by_fit(keyed, {at: slots[at] for at in nameless}, method)
@@ -189,15 +189,15 @@ def _fits(value: Any, slot: Slot) -> bool:
 
 
 def _by_fit(items: list[Given], slots: dict[int, Slot], method: str) -> dict[int, Any]:
-    """Keys that cannot be checked say nothing, and nor does their order. Only one way to fit them all is accepted."""
+    """Keys that cannot be checked are ignored, and so is their order. The values must fit in exactly one way."""
     options = {number: {at for at in slots if _fits(item.value, slots[at])} for number, item in enumerate(items)}
     values: dict[int, Any] = {}
     while options:
         number = min(options, key=lambda number: len(options[number]))
         if not options[number]:
             raise UsageError(
-                f"{_listed_keys([items[number]])} of inputs fits none of the inputs that {method!r} has left: "
-                f"{listed((slot for at, slot in slots.items() if at not in values), 12)}."
+                f"{_listed_keys([items[number]])} of inputs fits none of the inputs of {method!r} that are still "
+                f"without a value: {listed((slot for at, slot in slots.items() if at not in values), 12)}."
             )
         if len(options[number]) > 1:
             raise UsageError(
@@ -224,7 +224,7 @@ def inputs_by_method(
         }
     if bundle := _as_bundle(inputs):
         if not (given := _first_cases(bundle, methods)):
-            raise UsageError(f"{bundle.name}: has no test case for {listed(methods)}.")
+            raise UsageError(f"{bundle.name} has no test case for {listed(methods)}.")
         return given
     if isinstance(inputs, Mapping) and any(key in methods for key in inputs):
         if others := [key for key in inputs if key not in methods]:
@@ -281,7 +281,7 @@ def _read_arrays(path: str | Path) -> Any:
     """An array; or those of an .npz, as those without names in their order, and then a dict of the others."""
     source = open_source(path, "inputs")
     if not starts_as_numpy(source):
-        raise FileError(f"{source.name}: is no .npy, .npz or .bpte file of inputs. {ADVICE}")
+        raise FileError(f"{source.name} is not an .npy, .npz or .bpte file of inputs. {ADVICE}")
     if not isinstance(arrays := read_arrays(source), dict):
         return arrays
     # numpy.savez calls its positional arguments arr_0, arr_1 and so on.

@@ -270,5 +270,5 @@ def _logged(runner: Runner, build: Build, calls: Session, folder: Path, limit_s:
                 [_held(each.elements.dtype, each.elements.dims, each.elements.raw()) for each in run.outputs]
             )
     if any(len(by_method[method]) != sum(call.method == method for call in calls) for method in methods):
-        raise RunnerError(f"The {build.side}'s runner did not log each call that it was to make exactly once.")
+        raise RunnerError(f"The {build.side}'s runner did not log each of the requested calls exactly once.")
     return [by_method[call.method].pop(0) for call in calls]

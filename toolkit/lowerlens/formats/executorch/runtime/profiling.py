@@ -20,8 +20,8 @@ class ProfiledTrace(Trace):
     """The trace that `profile` gives. It is held in memory, joined with its program.
 
     Attributes:
-        measured_peak_bytes: How far the peak of a fresh process's resident memory grew while it loaded the program and
-            ran each method once, less the runtime's code. It is None with another runner, and on other systems than
+        measured_peak_bytes: How much a fresh process's peak resident memory grew while it loaded the program and ran
+            each method once, not counting the runtime's code. It is None with another runner, and on systems other than
             Linux.
         estimated_ram: What `ram()` of the program gives for the same loader, with dynamic sizes at their bounds.
     """
@@ -34,7 +34,7 @@ class ProfiledTrace(Trace):
 
     def summary(self) -> dict[str, str]:
         facts, peak, estimate = super().summary(), self.measured_peak_bytes, self.estimated_ram.headline
-        measured = "not measured, which needs Linux and ExecuTorch's Python runtime"
+        measured = "not measured, because that needs Linux and ExecuTorch's Python runtime"
         return facts | {
             "measured RAM": measured if peak is None else f"{format_bytes(peak)} at the peak",
             "estimated RAM": estimate[0].lower() + estimate[1:],
@@ -52,7 +52,7 @@ class ProfiledTrace(Trace):
 
         Raises:
             LowerlensError: The file exists or cannot be written.
-            ArgumentTypeError: `path` is no path.
+            ArgumentTypeError: `path` is not a path.
         """
         return save_source(self._source, path, overwrite, False)
 

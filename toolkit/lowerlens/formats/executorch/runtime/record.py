@@ -38,29 +38,31 @@ def record(
 ) -> tuple[Path, Path]:
     """Run two ExecuTorch programs in turns, in fresh processes, and write a folder of traces for each.
 
-    Each folder also keeps the outputs of every method, for `review` to compare. They can tell of your inputs.
+    Each folder also keeps the outputs of every method, for `review` to compare. Those outputs can reveal something of
+    your inputs.
 
     Args:
         baseline: A .pte or .bpte, in any form that `load` takes; or a list of it with its .ptd files and its
             .etrecord.
         candidate: The same for the other side.
-        out: Where `baseline` and `candidate` are written. They appear once all processes have ended well.
+        out: Where `baseline` and `candidate` are written. They appear once all processes have succeeded.
         processes: How many processes run each side. By default five, and more until the verdict is firm.
         runs: How often a process runs each method.
         inputs: An array or a torch tensor, a list of them, a dict of them by the names of the arguments, a .npy, .npz
-            or .bpte file, or a dict of those by method. A method without any gets a bundled side's first test case
-            if `inputs` is None, and otherwise inputs made from the shapes with a fixed seed. Of several batches the
-            first is timed, and the outputs of all are kept.
+            or .bpte file, or a dict of those by method. If `inputs` is None and a side is a bundle, its first test case
+            is used. Any other method without inputs gets them made from its shapes, with a fixed seed. If there are
+            several batches, the first is timed, and the outputs of all are kept.
         python: The Python, or the environment, that has ExecuTorch. By default this one.
         command: Another runner, as a string or a list of words, run without a shell. It must write `{trace}`, and can
             be given `{program}`, `{data}`, `{method}`, `{runs}`, `{threads}`, `{inputs}`, `{input_files}`, `{side}`
             and `{process}`. With `{method}`, it is started once for each method. It gives outputs only if it has
             `{debug_buffer}` and takes inputs.
         method: The method to run, or several. By default all that have instructions.
-        tokens: The length of a language model's prompt. By default 64, or less to fit a run and half of its context.
+        tokens: The length of a language model's prompt. By default 64, or less if that exceeds what one run takes or
+            half of the context.
         values: Also record the first call of every method with its tensors, in `baseline_values` and
-            `candidate_values`, for `accuracy`. That run is of a copy whose inner tensors are exposed. A command must
-            then have `{debug_buffer}`, which is empty when it is timed.
+            `candidate_values`, for `accuracy`. That run uses a copy of the program whose inner tensors are exposed. A
+            command must then have `{debug_buffer}`, which is empty in the timed runs.
         threads: The size of the runtime's thread pool.
         settle_s: For how many seconds to add processes while the verdict is in doubt. By default 300, or none if
             `processes` is given.

@@ -169,7 +169,7 @@ def take_turns(
     with counting(len(recorders) * plan.processes, "processes") as turns_taken:
         for process, planned in _turns(plan, recorded, not goes_on):
             turns_taken.total = len(recorders) * planned
-            # Whatever an early or a late place costs, all builds pay it alike.
+            # Running early or late in a round may cost time, so every other round runs in reverse order.
             for at in range(len(recorders))[:: 1 if process % 2 else -1]:
                 if not recorded[at].error:
                     with surviving(at), working(f"{plan.builds[at].side} {process}"):
@@ -201,7 +201,7 @@ def _turns(plan: Plan, recorded: list[RecordedBuild], by_ops: bool) -> Iterator[
 
 
 def _keep_outputs(plan: Plan, recorder: Recorder) -> dict[str, list[Elements]] | None:
-    """From a process of their own, which is not timed. Those of a method that draws random numbers show nothing."""
+    """The outputs come from a separate process, which is not timed. Methods that draw random numbers are left out."""
     runner, build, calls = plan.runner, recorder.build, plan.kept_calls
     if not runner.gives_outputs:
         return None

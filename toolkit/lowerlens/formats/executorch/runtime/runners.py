@@ -1,6 +1,6 @@
 """What is run for each process: ExecuTorch's Python runtime, or the user's template.
 
-Nothing of a process is left behind, however it or we end.
+No process is left behind, however it ends and however lowerlens ends.
 """
 
 import json
@@ -87,7 +87,7 @@ class Runner(NamedTuple):
                 )
 
     def is_unusable(self, status: int | None) -> bool:
-        """Whether a process that ended so would fail with any program."""
+        """Whether a process that ended with this status would fail with any program."""
         return bool(self.python) and status in (runtime_script.NO_RUNTIME, runtime_script.NO_TRACER)
 
     def advice(self, status: int | None) -> str:
@@ -118,7 +118,9 @@ def choose_runner(python: PathLike | None, command: str | Sequence[PathLike] | N
         raise UsageError("python= is for ExecuTorch's Python runtime, which command= replaces. Give one of them.")
     if unknown := sorted(runner.placeholders - set(PLACEHOLDERS)):
         known = ", ".join(f"{{{name}}}" for name in PLACEHOLDERS)
-        raise UsageError(f"command has {{{unknown[0]}}}, which is none of {known}. Double the braces to keep them.")
+        raise UsageError(
+            f"command has {{{unknown[0]}}}, which is none of {known}. Double the braces to keep them as text."
+        )
     if "trace" not in runner.placeholders:
         raise UsageError("command must have {trace}, the file that the runner writes its ETDump to.")
     return runner
@@ -131,14 +133,14 @@ def runner_at_hand(python: PathLike | None, command: str | Sequence[PathLike] | 
 
 
 def _interpreter(python: PathLike) -> str:
-    """Links are not followed: a virtual environment's Python is one."""
+    """Links are not followed, because a virtual environment's Python is a link."""
     path = as_path(python, "python")
     inside = [path / "bin/python", path / "Scripts/python.exe", path / "python.exe"] if path.is_dir() else []
     named = os.path.expanduser(python)  # noqa: PTH111 (a Path would drop the ./ that keeps it from the PATH)
     for each in (*map(str, inside), named):
         if found := shutil.which(each):
             return str(Path(found).absolute())
-    raise RunnerError(f"{python}: is neither a Python that can be run nor an environment with one.")
+    raise RunnerError(f"{python} is neither a Python that can be run nor an environment with one.")
 
 
 def _split(command: str | Sequence[PathLike]) -> list[str]:
@@ -261,7 +263,8 @@ def _end_with_children(process: "subprocess.Popen[bytes]") -> None:
 
 
 def _signal_group(process: "subprocess.Popen[bytes]", kill: bool) -> None:
-    with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a group that has only zombies.
+    # macOS raises PermissionError for a group that has only zombies.
+    with suppress(ProcessLookupError, PermissionError):
         if sys.platform == "win32":
             # Windows finds the children only through a parent that still runs.
             if process.poll() is None:
@@ -289,7 +292,7 @@ def unwinding_on_signals() -> Iterator[None]:
 
     def unwind(number: int, _frame: object) -> None:
         received.append(number)
-        if len(received) == 1:  # A second must not cut the cleanup short.
+        if len(received) == 1:  # A second signal must not cut the cleanup short.
             raise SystemExit(128 + number)
 
     for each in ours:

@@ -4,7 +4,7 @@ For outputs in place of a trace: python runtime_script.py --outputs PROGRAM DATA
 For the times of programs that take turns: python runtime_script.py --times INPUTS PROGRAM...
 With --serve, each line that it reads is one of those two tasks, as a JSON list of its words.
 
-It runs in ExecuTorch's environment, where neither lowerlens nor a Python as new as ours need be.
+It runs in ExecuTorch's environment, which may lack lowerlens and may have an older Python.
 """
 
 from __future__ import annotations

@@ -64,8 +64,8 @@ def slots_of(build: Build, method: str) -> list[Slot]:
     """In the order of the baseline's inputs."""
     if method not in (running := _running(build)):
         raise UsageError(
-            f"The {build.side}, {build.name}, has no method {method!r} to run; it has {listed(running) or 'none'}. "
-            "Name those that every build has in method=."
+            f"The {build.side}, {build.name}, has no method {method!r} to run. It has {listed(running) or 'none'}. In "
+            "method=, name only methods that every build has."
         )
     program = build.program
     row = program.methods.set_index("method").loc[method]
@@ -118,7 +118,9 @@ def _numpy_dtype(slot: TensorSlot) -> np.dtype[Any]:
     try:
         return np.dtype(getattr(ml_dtypes, slot.dtype, slot.dtype))
     except TypeError as error:
-        raise UsageError(f"An input of {slot.dtype} cannot be made. Give a command= that has its own.") from error
+        raise UsageError(
+            f"An input of {slot.dtype} cannot be made. Give a command= that makes its own inputs."
+        ) from error
 
 
 def is_fractional(slot: TensorSlot) -> bool:
@@ -132,7 +134,8 @@ def generate(slot: TensorSlot, dims: tuple[int, ...], random: np.random.Generato
         return random.integers(slot.vocabulary, size=dims)
     if slot.dtype in ("int8", "uint8") and len(dims) > 2:  # An image, or quantized features.
         return random.integers(128, size=dims)
-    # What else an integer means is not stored. One is valid as an id, a position, a length, a divisor and a mask.
+    # The file does not say what other integers mean. The value 1 is valid as an id, a position, a length, a divisor and
+    # a mask.
     return np.ones(dims, np.int64)
 
 

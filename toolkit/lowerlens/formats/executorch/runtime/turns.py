@@ -1,4 +1,4 @@
-"""One side's processes: what each is handed, whether its trace is of what was asked for, and what is kept of it."""
+"""Run one side's processes: give each its arguments, check that its trace is the right one, and keep the results."""
 
 import os
 import shutil
@@ -59,7 +59,7 @@ class Checked(NamedTuple):
 
 def check_trace(path: Path, build: Build, request: Request) -> Checked:
     if not path.is_file():
-        raise UnfitTraceError("ended well but wrote no trace. Its runtime must be built with the event tracer.")
+        raise UnfitTraceError("exited normally but wrote no trace. Its runtime must be built with the event tracer.")
     trace = _usable(path, build)
     runs = trace.runs[trace.runs["executes"]]
     if runs.empty:
@@ -72,7 +72,7 @@ def check_trace(path: Path, build: Build, request: Request) -> Checked:
         raise UnfitTraceError(f"wrote a trace that does not tell which of its methods ran. {_HOW_TO_CHOOSE}")
     if set(ran := list(runs["method"].unique())) != set(request.methods):
         raise UnfitTraceError(
-            f"ran {listed(map(repr, ran))}, but was to run {listed(map(repr, request.methods))}. {_HOW_TO_CHOOSE}"
+            f"ran {listed(map(repr, ran))}, but should have run {listed(map(repr, request.methods))}. {_HOW_TO_CHOOSE}"
         )
     marks: dict[int, RunMark] = {}
     for name in ran:
@@ -112,7 +112,7 @@ def _as_told(path: Path, build: Build, request: Request, count: int) -> pd.DataF
 
 
 def write_turn(parts: Sequence[Checked], build: Build, target: Path) -> None:
-    """A review takes a file for a process, so the processes that each ran one method make one file."""
+    """A review treats each file as one process, so join the processes that each ran one method into one file."""
     if len(parts) == 1 and not parts[0].needs_marks:
         parts[0].path.rename(target)
         return
@@ -193,7 +193,8 @@ class Recorder:
 
     def log_values(self, jobs: list[Job], calls: int = 1) -> list[Path]:
         """Each process leaves a trace, and a debug buffer of the same name. It runs a method at most `calls` times."""
-        # A buffer's size tells the runner how much room to give. No tensor is logged twice, but as a delegate's input.
+        # The buffer's size tells the runner how much room to reserve. A tensor is logged only once, except as a
+        # delegate's input.
         tensors = self.build.program.tensors.query("storage != 'constant'")
         traces = []
         for job, name in _named(jobs, f"{self.build.stem}.0"):
@@ -235,7 +236,7 @@ class Recorder:
         elif not all(isinstance(each, Extent) for each in extents):
             problem = "did not write all the tensors that it logged"
         elif wrong := [run.method for run in runs if not self._has_its_shapes(run)]:
-            problem = f"was to run {wrong[0]!r}, but logged outputs of other shapes than that method's"
+            problem = f"should have run {wrong[0]!r}, but logged outputs whose shapes differ from that method's"
         else:
             return max((each.offset + each.size for each in extents if isinstance(each, Extent)), default=0)
         raise RunnerError(f"The {self.build.side}'s runner {problem}. Nothing was recorded.")
@@ -263,8 +264,8 @@ def bound_patches(method: Method, dims: Mapping[int, tuple[int, ...]]) -> dict[i
         offset = offsets[method.inputs[position]]
         if list(offsets.values()).count(offset) > 1:
             raise UsageError(
-                f"Input {position} of {method.name!r} shares its stored shape with another tensor, so it cannot be "
-                "given below its bound as a file. Give inputs of the full size, or a runner that takes {inputs}."
+                f"Input {position} of {method.name!r} shares its stored shape with another tensor, so a file cannot "
+                f"give it a size below its bound. Give inputs of the full size, or a runner that takes {{inputs}}."
             )
         patches[offset] = np.array(sizes, "<i4").tobytes()
     return patches

@@ -69,7 +69,7 @@ def replace_allocate(
 
 
 def dead_code_elimination(program: Subject, rocm: str | None = None) -> Rewrite[Program]:
-    """Remove what nothing uses. As upstream, one run is not always a fixed point.
+    """Remove what nothing uses. As in MIGraphX, a second run can sometimes remove more.
 
     Args:
         program: A MIGraphX program from `load`, or the result of another pass to chain onto.

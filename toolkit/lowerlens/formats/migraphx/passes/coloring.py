@@ -1,8 +1,8 @@
 """The memory_coloring pass: allocations become slices of one scratch buffer per module.
 
-The placement is upstream's exactly, quirks included, and not the best one. Upstream keeps a set of rivals for each
-buffer, which for n buffers that live together is n squared. Here only a buffer with few rivals has a list of them. The
-others look through all buffers by address, a block at a time.
+The placement is upstream's exactly, quirks included, and not the best one. A buffer's rivals are the buffers that are
+live with it. Upstream keeps a set of rivals for each buffer, which for n buffers that live together is n squared. Here
+only a buffer with few rivals has a list of them. The others look through all buffers by address, a block at a time.
 """
 
 import math
@@ -96,7 +96,7 @@ class _Layout:
         self.top = self.at_top = 0
 
     def place_again(self, at: int, by_address: "_ByAddress | None") -> None:
-        """A buffer that has a place moves, up as well as down, only if that does not raise the top."""
+        """A buffer that has a place may move up or down, but only if that does not raise the top."""
         places, units, old = self.places, self.needs[at].units, self.places.get(at)
         if by_address:
             start = by_address.lowest_gap(at, old)
@@ -279,7 +279,8 @@ def _color_module(draft: PassDraft, module: str, allocations: dict[int, IrInstru
             start = (start + 2**31) % 2**32 - 2**31
         offset = start * unit % 2**64
         reason = (
-            f"placed at byte {offset:,} of scratch, clear of {counted(rivals.get(identity, 0), 'buffer')} alive with it"
+            f"placed at byte {offset:,} of scratch, clear of {counted(rivals.get(identity, 0), 'buffer')} live at the "
+            "same time"
         )
         attributes = f"[offset={offset},end={(offset + size) % 2**64}]"
         reason = reason if size else "empty, so it takes no room in scratch"

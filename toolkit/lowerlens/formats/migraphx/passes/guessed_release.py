@@ -69,7 +69,7 @@ class Guess:
         """What a headline adds to the release's name."""
         if not self.fit.releases:
             return ", a guess: the file is newer"
-        return ", a guess: others that fit give another result" if self.differing else ""
+        return ", a guess: other releases that fit give a different result" if self.differing else ""
 
     def findings(self) -> Iterator[Finding]:
         used = f"The passes followed ROCm {self.fit.newest}"
@@ -81,7 +81,7 @@ class Guess:
             yield finding("newer_than_releases", message)
         elif self.differing:
             message = (
-                f"{used}, the newest release that fits the file. Others that fit give another result "
+                f"{used}, the newest release that fits the file. Other releases that fit give a different result "
                 f"({listed(self.differing, 20)}). Pass the release that you use as rocm=."
             )
             yield finding("release_ambiguous", message)

@@ -159,7 +159,7 @@ def _notice_lost_return(parts: list[RawListing]) -> None:
 
 
 def _as_one(first: RawListing, second: RawListing) -> list[RawListing]:
-    """Two parts that say nothing but what one program does."""
+    """Two parts that describe the same program and nothing else."""
     if not first.modules and not second.report.has_times:
         return [replace(second, report=first.report)]
     if second.is_timed or second.is_evaluated or second.report.has_times:

@@ -1,1 +1,1 @@
-"""What to change in a JAX program, each with what is at stake, the line and the change."""
+"""Advice on what to change in a JAX program. Each piece gives the cost, the source line and the change."""

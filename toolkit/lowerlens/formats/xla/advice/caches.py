@@ -19,10 +19,10 @@ from lowerlens.models.shapes import Shape
 
 _LEAST_BYTES = 2**16
 _RESTACKED = (
-    "The scan{where} takes it apart as xs and builds a new one as ys. Pass it in the scan's carry, and update it there "
-    "with dynamic_update_slice"
+    "The scan{where} takes the cache apart as xs and builds a new one as ys. Pass it in the scan's carry, and update "
+    "it there with dynamic_update_slice"
 )
-_JOINED = "It is put together from its parts{where}. Update it in place with dynamic_update_slice or .at[].set"
+_JOINED = "The cache is put together from its parts{where}. Update it in place with dynamic_update_slice or .at[].set"
 _KEPT = "The update{where} cannot work in place, because the old cache is still read. Read only the updated one"
 
 
@@ -96,7 +96,7 @@ def cache_copied(subject: Subject) -> Iterator[Finding]:
 
 
 def _one_part_at_a_time(temporaries: pd.DataFrame, cache: Shape | None) -> pd.DataFrame:
-    """Every layer's part waits to be joined to the others. Once it is written in place, it need not."""
+    """Every layer's part stays live until it is joined to the others. That ends once it is written in place."""
     if cache is None or not cache.dims:
         return temporaries
     layers, *dims = cache.dims

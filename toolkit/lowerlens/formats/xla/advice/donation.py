@@ -44,7 +44,7 @@ def not_donated(subject: Subject) -> Iterator[Finding]:
         if gain >= _LEAST_SHARE * size:
             message += f" That saves about {format_bytes(gain)}."
         else:
-            message += " That saves little at this peak, where temporaries borrow the results' bytes."
+            message += " That saves little at this peak, because temporaries reuse the results' bytes there."
     yield subject.advice("not_donated", message, source, (each.instruction for each in writers.values()))
 
 
@@ -84,7 +84,7 @@ def _replaced(module: HloModule) -> dict[int, FlowNode]:
 
 
 def _displaced_bytes(plan: MemoryPlan, size: int) -> int:
-    """Temporaries use a result's bytes until it is written. A donated argument has no such idle time to lend."""
+    """Temporaries use a result's bytes until it is written. A donated argument's bytes are never free in that way."""
     temporaries, outputs = buffers_in(plan, "temporary"), buffers_in(plan, "output")
     lent = outputs[outputs["last_step"] < outputs.groupby("arena")["last_step"].transform("max")]
     return min(peak_bytes(pd.concat([temporaries, lent])) - peak_bytes(temporaries), size)

@@ -16,7 +16,7 @@ from lowerlens.formats.xla.hlo.roles import OPTIMIZER, WEIGHTS
 from lowerlens.formats.xla.hlo.tables import ParameterRow, parameter_rows
 from lowerlens.models.shapes import Dims
 
-# Biases and the scales of norms are replicated on purpose. In a large model even those pass the first bound.
+# Biases and the scales of norms are replicated on purpose. In a large model even those exceed `_LEAST_BYTES`.
 _LEAST_BYTES, _LEAST_SHARE = 2**16, 0.01
 
 
@@ -81,8 +81,8 @@ def replicated_weight(subject: Subject) -> Iterator[Finding]:
     message = (
         f"Splitting {listed((each.name or f'argument {each.parameter}' for each in weights), 3)} would save about "
         f"{format_bytes(gain)} on each device. All {devices:,} devices hold {'its' if is_one else 'their'} "
-        f"{format_bytes(sum(each.size_bytes or 0 for each in weights))} whole, with any gradient and optimizer state, "
-        f"while other weights are split {usual:,} ways{f' over {listed(axes)}' if axes else ''}. "
+        f"{format_bytes(sum(each.size_bytes or 0 for each in weights))} in full, along with any gradient and "
+        f"optimizer state, while other weights are split {usual:,} ways{f' over {listed(axes)}' if axes else ''}. "
         + (f"{'It is' if is_one else 'The largest is'} used at {source}. " if source else "")
         + f"Give {'it' if is_one else 'them'} a PartitionSpec like the others', in in_shardings or jax.device_put."
         + " The peak can fall by less, since a split weight is gathered for its use." * is_gathered

@@ -94,7 +94,10 @@ def _modules_behind(module: HloModule, node: FlowNode) -> Iterable[str | None]:
 
 
 def collectives_of(module: HloModule) -> Iterator[tuple[Indexed, CollectiveRow]]:
-    """In the order of the steps, each with its own instruction. The wait for one is not another."""
+    """The collectives in the order of the steps, each with its own instruction.
+
+    The wait for one is not counted again.
+    """
     wanted = {each for each in module.placement.collectives if not is_done(each)}
     repeats = repeats_of(module) if wanted else {}
     for node in (node for node in repeats if not node.is_container and not is_done(node.instruction)):

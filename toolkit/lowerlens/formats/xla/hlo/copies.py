@@ -99,7 +99,7 @@ def _interference(module: HloModule, node: FlowNode, aliased: dict[int, FlowNode
     # After the last trip, nothing writes over what a loop leaves.
     is_in_loop = producer.is_carry and producer.instruction in module.flow.callers_of(node.instruction)
     if carry and node.parent is carry.parent:
-        return "loop_carry", f"Each trip must leave {name} in the bytes of {carry.name}."
+        return "loop_carry", f"Each iteration must leave {name} in the bytes of {carry.name}."
     if carry:
         return "loop_carry", f"The loop writes over {carry.name}, which starts as {name}."
     if is_in_loop:

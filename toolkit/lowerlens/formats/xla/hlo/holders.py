@@ -1,4 +1,4 @@
-"""Whose value a buffer holds. That is not always who makes it: a scan's stack of results begins as nameless zeros."""
+"""Which instruction's value a buffer holds. That is not always its maker: a scan's stacked results begin as zeros."""
 
 from collections.abc import Callable, Iterable
 from functools import cached_property

@@ -113,7 +113,7 @@ def name_arguments(module: HloModule, trees: Sequence[Tree]) -> str | None:
             top = name.partition(".states[")[0] if ".states[" in name else made_up
             names |= {argument: top + leaf.keys for argument, leaf in fit.items()}
     if not names or (weights(arguments) and not weights(names)):
-        return reasons[0] if reasons else "it has the shapes of other arguments than the weights"
+        return reasons[0] if reasons else "its shapes match other arguments, not the weights"
     for argument, name in names.items():
         argument.stored.metadata.op_name = name.encode()
     return None
@@ -124,5 +124,5 @@ def name_all(modules: Sequence[HloModule], trees: Sequence[Tree]) -> None:
     largest_first = sorted(modules, key=lambda each: -len(each.index.entry.instructions))
     reasons = [(each.name, name_arguments(each, trees)) for each in largest_first]
     if all(reason for _, reason in reasons):
-        name, reason = reasons[0] if reasons else ("its programs", "it holds the HLO of none")
+        name, reason = reasons[0] if reasons else ("its programs", "it holds the HLO of no program")
         raise MismatchError(f"model= does not fit {name}: {reason}. Give the model that it was compiled for.")

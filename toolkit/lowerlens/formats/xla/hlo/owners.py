@@ -91,7 +91,10 @@ class HloOwners:
         return self._with_contents(each) if node is None else self.of_steps[node]
 
     def _with_contents(self, each: Indexed) -> HloOwner:
-        """A fusion can span modules, and has the name of one instruction. Its products, its cost, come first."""
+        """A fusion can span modules but has only one instruction's name.
+
+        Its products decide, since they cost the most.
+        """
         own, inside = self.named(each), [one for one, _ in self._index.inside(each)]
         products = [self.named(one) for one in inside if is_product(one)]
         found = shared_owner(products, "fused") if products else _NOBODY
@@ -113,7 +116,7 @@ class HloOwners:
 
     @cached_property
     def of_steps(self) -> dict[FlowNode, HloOwner]:
-        """A step without a name is for what reads its result, or else for what made its operands."""
+        """A step without a name belongs to what reads its result, or else to what made its operands."""
         steps = self._flow.steps
         found = {each: (self.named if each.is_container else self._with_contents)(each.instruction) for each in steps}
         nameless = [each for each in steps if not found[each].is_named]

@@ -32,11 +32,11 @@ from lowerlens.models.memory.model import MemoryPlan
 from lowerlens.models.schedule.model import Fused, Schedule, attach
 
 HOW_TO_GET_MEMORY = (
-    "Only optimized HLO with its buffer assignment has one. Give ll.load a Compiled, a jitted function with "
+    "Only optimized HLO with its buffer assignment has a memory plan. Give ll.load a Compiled, a jitted function with "
     "args=, a profile, or the folder of --xla_dump_to."
 )
 _NO_DEBUG_INFO = (
-    "No instruction has JAX's name for it, so modules, stages and lines are unknown. Pass the Lowered itself to "
+    "No instruction carries its name from JAX, so modules, stages and lines are unknown. Pass the Lowered itself to "
     'll.load, or print it with lowered.as_text("hlo", debug_info=True).'
 )
 
@@ -71,7 +71,7 @@ class Hlo(Artifact):
 
     @frame
     def collectives(self) -> pd.DataFrame:
-        """One row per collective, with the line that needs it. `size_bytes` is its result on one device, once."""
+        """One row per collective, with the line that needs it. `size_bytes` is one result on one device."""
         return frame_of(CollectiveRow, (row for _, row in collectives_of(self._module)))
 
     @frame
@@ -85,7 +85,7 @@ class Hlo(Artifact):
         return frame_of(Copy, copies_of(self._module))
 
     def summary(self) -> dict[str, str]:
-        """A few facts for people to read.
+        """Summarize the file in a few facts.
 
         Returns:
             The module, its counts, its commonest steps and its memory, each under a label.

@@ -100,10 +100,10 @@ def _lower_filtered(call: Call) -> Any:
 def _compile_exported(exported: Any, args: tuple[Any, ...] | None) -> Any:
     advice = "Give args= whose shardings name such devices: real ones, or those of a topology."
     if args is None and exported.nr_devices > 1:
-        raise UsageError(f"{exported.fun_name}: was exported for {exported.nr_devices} devices. {advice}")
+        raise UsageError(f"{exported.fun_name} was exported for {exported.nr_devices} devices. {advice}")
     if args is None and jax.export.default_export_platform() not in exported.platforms:
         platforms = " or ".join(exported.platforms)
-        raise UsageError(f"{exported.fun_name}: was exported for {platforms}, which JAX does not use here. {advice}")
+        raise UsageError(f"{exported.fun_name} was exported for {platforms}, which JAX does not use here. {advice}")
     return _lower_exported(exported, args).compile()
 
 
@@ -112,7 +112,7 @@ def _lower_exported(exported: Any, args: tuple[Any, ...] | None) -> Any:
         return _jit_exported(exported).lower(*args)
     if open_shapes := [each for each in exported.in_avals if any(map(jax.export.is_symbolic_dim, each.shape))]:
         raise UsageError(
-            f"{exported.fun_name}: was exported for shapes such as {open_shapes[0].str_short()}. Give the sizes to "
+            f"{exported.fun_name} was exported for shapes such as {open_shapes[0].str_short()}. Give the sizes to "
             "look at as args=, with arrays or jax.ShapeDtypeStruct."
         )
     both = zip(exported.in_avals, exported.in_shardings_jax(None), strict=True)

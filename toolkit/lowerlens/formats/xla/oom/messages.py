@@ -12,13 +12,13 @@ _TOTALS = (r"Total\s\w+\susage\s>=\s[0-9]", r"Program\s\w+\srequirement\s[0-9]")
 _GPU_TOTALS = r"BufferAssignment\sstats:"
 
 _LOAD_COMPILED = (
-    "Pass jax.jit(f).lower(*args).compile() to ll.load, or the folder of XLA_FLAGS=--xla_dump_to=FOLDER: memory() of "
-    "either has every buffer. Arrays that are alive outside the program take memory too."
+    "Pass jax.jit(f).lower(*args).compile() to ll.load, or the folder of XLA_FLAGS=--xla_dump_to=FOLDER. For either, "
+    "memory() lists every buffer. Arrays that are alive outside the program take memory too."
 )
 _LOAD_ALL = "If the error has more lines, load all of them, or the exception itself. Otherwise"
 _LOAD_SMALLER = (
-    f"{_LOAD_ALL} compile at a size that fits, and load a profile or the folder of XLA_FLAGS=--xla_dump_to=FOLDER: "
-    "its memory() has every buffer."
+    f"{_LOAD_ALL} compile at a size that fits, and load a profile or the folder of XLA_FLAGS=--xla_dump_to=FOLDER. "
+    "Its memory() lists every buffer."
 )
 # What a kernel takes on the chip while it runs is in no buffer assignment.
 _LOAD_KERNEL = (

@@ -38,7 +38,10 @@ class OutOfMemory(Artifact):
 
     @frame
     def buffers(self) -> pd.DataFrame:
-        """One row per buffer that the report lists: only the largest. `size_bytes` includes a TPU's padding."""
+        """One row per buffer that the report lists, which are only the largest.
+
+        `size_bytes` includes a TPU's padding.
+        """
         return frame_of(PeakBuffer, self._report.buffers)
 
     @frame
@@ -47,7 +50,7 @@ class OutOfMemory(Artifact):
         return frame_of(Total, (Total(part, size, space) for (space, part), size in self._report.totals.items()))
 
     def summary(self) -> dict[str, str]:
-        """A few facts for people to read.
+        """Summarize the file in a few facts.
 
         Returns:
             What the program needs, what the report lists, the module that has most of that, and the shape whose

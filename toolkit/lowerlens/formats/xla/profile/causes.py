@@ -1,4 +1,4 @@
-"""Why a function was compiled again, by its new program against its earlier ones, and the change that ends it."""
+"""Why a function was compiled again, found by comparing its new program with earlier ones, and how to stop that."""
 
 import math
 import re
@@ -27,7 +27,7 @@ _MOST_COMPARED = 32
 # A TPU's ids are hashes, and say nothing of the order.
 _LEAST_HASH = 2**32
 _PAD = "Pad {} to one shape and type, or to a few that you compile before the loop."
-_TRACE = "Pass what changes as an array in place of a static argument or a closure, and call jax.jit only once."
+_TRACE = "Pass what changes as an array rather than as a static argument or a closure, and call jax.jit only once."
 _PLACE = "Give {} one sharding with jax.device_put, or with in_shardings and out_shardings."
 JIT_IT = "An eager op is compiled for each shape, so move it into a jitted function with fixed shapes."
 _UNTYPE = (
@@ -130,7 +130,10 @@ def _with_equal_shapes(new: _Interface, old: _Interface) -> Why:
         where = f" at {change.source}" if change.source else ""
         reason = f"Its arguments have the same shapes, and the {change.name} {change.text}{where}."
         return Why(OTHER, None, reason, _TRACE)
-    reason = "Its arguments have the same shapes, as after a new weak type, static argument or call of jax.jit."
+    reason = (
+        "Its arguments have the same shapes. That happens after a new weak type, a new static argument or another "
+        "call of jax.jit."
+    )
     return Why(OTHER, None, reason)
 
 
@@ -176,7 +179,7 @@ def explained(compiles: Sequence[Compile], programs: Sequence[ProfiledProgram]) 
     for at, program in enumerate(made):
         if (new := _interface(program)) is None:
             is_again = at > 0 or (program is not None and any(each.ops for each in before))
-            yield Why(reason="The profile does not show which program this made.", is_again=is_again)
+            yield Why(reason="The profile does not show which program this compilation made.", is_again=is_again)
             continue
         why = _why(new, earlier, by_key[new.key])._replace(source=new.source)
         yield why._replace(remedy=JIT_IT) if len(new.sources) == 1 and not new.lines else why

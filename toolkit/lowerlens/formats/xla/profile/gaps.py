@@ -1,4 +1,4 @@
-"""What a profile's devices did that its figures leave out, or cannot class."""
+"""Findings about device work that a profile's figures leave out, or cannot classify."""
 
 import re
 from collections.abc import Iterator
@@ -47,14 +47,14 @@ def _unread_lines(space: Space, done: OpExecutions) -> Iterator[Finding]:
             f"{space.lines[at].name} of {space.lines[at].plane}" for at in np.unique(space.line[rows])
         )
         message = (
-            f"No time counts {_amount(space.duration_ns[rows], 'event')} on tracks that lowerlens cannot place: "
+            f"All times leave out {_amount(space.duration_ns[rows], 'event')} on tracks that lowerlens cannot place: "
             f"{listed(lines)}. Only `events` has them."
         )
         yield finding("unplaced_kernels", message)
 
 
 def _outside_launches(done: OpExecutions, is_on_device: np.ndarray) -> Iterator[Finding]:
-    """A recording may begin or end amid a launch. More than that means that its launches were not understood."""
+    """A recording may begin or end during a launch. If more is missing, its launches were not understood."""
     # The runtime moves arrays outside of any program too, with copies or, between hosts, with NCCL.
     is_move = done.is_kind(TRANSFER) | (
         done.is_kind(COMMUNICATION) & np.isin(done.device, done.device[done.launch >= 0])
@@ -71,14 +71,15 @@ def _outside_launches(done: OpExecutions, is_on_device: np.ndarray) -> Iterator[
         devices = listed(done.devices[at] for at in np.unique(done.device[lost]))
         message = (
             f"No launch of a program was found for {_amount(durations[lost], 'kernel')} on {devices}, so runs and "
-            "typical times leave them out. Record whole steps, with host_tracer_level at its default. If you did, "
-            "they are not XLA's, or this release names its events in a way that lowerlens does not know."
+            "typical times leave them out. Record whole steps, with host_tracer_level at its default. If you did, the "
+            "kernels are not XLA's, or this release names its events in a way that lowerlens does not know."
         )
         yield finding("unplaced_kernels", message)
     if count := int((is_loose & ~lost).sum()):
         message = (
-            f"The profile lacks the launches of {counted(count, 'execution')} of ops or kernels, as when it begins "
-            "or ends amid one, or another library uses the device. Typical times leave them out."
+            f"The profile lacks the launches of {counted(count, 'execution')} of ops or kernels. That happens when "
+            "the recording begins or ends during a launch, or when another library uses the device. Typical times "
+            "leave them out."
         )
         yield finding("unknown_launch", message)
 
@@ -87,8 +88,8 @@ def _sparse_cores(space: Space) -> Iterator[Finding]:
     durations = space.duration_ns[on_lines(space, lambda line: is_device(line) and line.name == "Sparse Core Ops")]
     if len(durations):
         message = (
-            f"SparseCores ran {_amount(durations, 'op')}, which only `events` has. Every other time is that of the "
-            "TensorCores, which includes their waits for a SparseCore."
+            f"SparseCores ran {_amount(durations, 'op')}, which only `events` has. All other times are those of the "
+            "TensorCores, including their waits for a SparseCore."
         )
         yield finding("sparse_cores", message)
 
@@ -103,8 +104,9 @@ def _unknown_kinds(done: OpExecutions) -> Iterator[Finding]:
         )
         share = format_share(durations[rows].sum(), max(durations[done.counts].sum(), durations[rows].sum()))
         message = (
-            f"Nothing says whether these compute, communicate or copy: {listed(dict.fromkeys(names))}. They take "
-            f"{share} of the ops' time, which `activity` has as unknown_ns, so its other times are lower bounds."
+            f"It is not known whether these ops compute, communicate or copy: {listed(dict.fromkeys(names))}. They "
+            f"take {share} of the ops' time. `activity` counts that as unknown_ns, so its other times are lower "
+            "bounds."
         )
         about = [(each.method, each.instruction, None) for each in (done.ops[at] for at in longest.index)]
         yield finding("unknown_activity", message, about=about)

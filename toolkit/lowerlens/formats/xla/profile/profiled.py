@@ -32,6 +32,6 @@ class ProfiledTrace(Trace):
 
         Raises:
             LowerlensError: The file exists or cannot be written.
-            ArgumentTypeError: `path` is no path.
+            ArgumentTypeError: `path` is not a path.
         """
         return save_source(self._source, path, overwrite, False)

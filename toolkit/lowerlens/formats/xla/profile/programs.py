@@ -189,8 +189,8 @@ def program_findings(programs: list[ProfiledProgram]) -> Iterator[Finding]:
         if module is None:
             why = "several modules of its name fit its events" if program.is_ambiguous else "the profile lacks its HLO"
             message = (
-                f"The ops of {part} have no modules, and its loops and collectives are told by their names alone: "
-                f"{why}. Give the compiled function or its cache entry as program=."
+                f"The ops of {part} have no modules, and its loops and collectives are recognized only by their "
+                f"names: {why}. Give the compiled function or its cache entry as program=."
             )
             yield finding("no_hlo", message, part)
         elif unknown := _unknown_ops(program.ops, module.index.by_name):

@@ -1,4 +1,4 @@
-"""A profile's runs: its steps, and each launch of a program that no step asked for. And how the devices spent them."""
+"""A profile's runs, and how the devices spent them. A run is a step, or a launch of a program outside any step."""
 
 import re
 from collections import defaultdict

@@ -142,7 +142,7 @@ def activity_text(activity: pd.DataFrame, runs: pd.DataFrame) -> str | None:
     own = own.assign(idle_ns=own["idle_ns"] - own["compile_ns"])
     busy = {"compute_ns": "compute", "exposed_ns": "collectives that nothing overlaps", "transfer_ns": "transfers"}
     parts, bounds = (
-        {"unknown_ns": "in ops of unknown kind", "compile_ns": "waiting for compiling", "idle_ns": "idle"},
+        {"unknown_ns": "in ops of unknown kind", "compile_ns": "waiting for compilation", "idle_ns": "idle"},
         [],
     )
     if own["unknown_ns"].sum():

@@ -134,7 +134,7 @@ def _calls(done: OpExecutions, numbers: list[int]) -> float:
 
 
 def _functions(done: OpExecutions, compiles: Compiles) -> list[list[int]]:
-    """The programs that were launched. One that was compiled again is no further work: it takes another's place."""
+    """The programs that were launched. A recompiled program replaces an earlier one, so it is not extra work."""
     launches = done.launches["program"].value_counts().sort_index()
     again = {compiles.every[at].program for rows in compiles.again.values() for at in rows}
     groups, latest = list[list[int]](), dict[str, list[int]]()
@@ -145,7 +145,7 @@ def _functions(done: OpExecutions, compiles: Compiles) -> list[list[int]]:
             groups.append(own := [])
         own.append(number)
         latest[program.name] = own
-    # Of those that ran as often, the latest is the most usual: a static count can begin with a 0 that is folded away.
+    # Among programs that ran equally often, prefer the latest. A static count can begin with a 0 that is folded away.
     return [sorted(own, key=lambda at: (launches[at], at), reverse=True) for own in groups]
 
 
@@ -165,9 +165,11 @@ def _compiling(compiles: Compiles, runs: float) -> pd.DataFrame:
 
 
 def _recompiles(compiles: Compiles) -> Iterator[Finding]:
-    """Without figures of time, so that what the processes of a side have in common is said once."""
+    """The messages hold no times, so that those which a side's processes have in common are reported once."""
     for function, rows in compiles.recompiled.items():
-        counts = "That time counts in a run's." if len(rows) > 1 else "It happens once, so that time is left out."
+        counts = (
+            "That time is counted as part of a run." if len(rows) > 1 else "It happens once, so that time is left out."
+        )
         yield finding("recompiles", f"{function} is compiled again ({compiles.causes(function)}). {counts}")
 
 

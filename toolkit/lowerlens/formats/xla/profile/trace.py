@@ -74,7 +74,10 @@ class Trace(Artifact):
 
     @frame
     def runs(self) -> pd.DataFrame:
-        """One row per step, which lasts until all that it launched has ended, and per launch outside the steps."""
+        """One row per step, and per launch outside the steps.
+
+        A step lasts until everything that it launched has ended.
+        """
         return self._runs.table
 
     @frame
@@ -84,9 +87,11 @@ class Trace(Artifact):
 
     @frame
     def activity(self) -> pd.DataFrame:
-        """One row per run and device that worked in it. `exposed_ns` is in collectives that no compute overlaps.
+        """One row per run and device that worked in it.
 
-        `unknown_ns` is in ops that nothing classes. Where there is any, the other kinds have at least their times.
+        `exposed_ns` is the time in collectives that no compute overlaps.
+
+        `unknown_ns` is the time in ops of unknown kind. If there is any, the times of the other kinds are lower bounds.
         `compile_ns` is the part of `idle_ns` in which its host compiles.
         """
         return activity_frame(self._done, self._runs, self._compiles.times)
@@ -124,7 +129,7 @@ class Trace(Artifact):
     def collectives(self) -> pd.DataFrame:
         """The collectives of the programs that ran, the longest first. `total_ns` is over all runs and devices.
 
-        It includes the wait for the other devices. `size_bytes` is the result on one device, once.
+        It includes the wait for the other devices. `size_bytes` is the size of one result on one device.
         """
         return tables.collectives_frame([self._programs[part] for part in self._running], self.ops)
 
@@ -165,7 +170,7 @@ class Trace(Artifact):
             return self._space.all_stats(row)
 
     def summary(self) -> dict[str, str]:
-        """A few facts for people to read.
+        """Summarize the file in a few facts.
 
         Returns:
             Its events, devices, runs and programs, and how the devices spent the runs, each under a label.

@@ -1,7 +1,8 @@
-"""Merge calls to XNNPACK that nothing has to stand between.
+"""Merge calls to XNNPACK when no other step has to run between them.
 
-One call is open at a time. A later step that does not need it goes before it, and one that does goes after it. A later
-call joins it unless it needs one of those. So no step moves further than past one call, and lifetimes stay short.
+One call is open at a time. A later step moves before the open call if it does not depend on it, and otherwise stays
+after it. A later call joins the open one, unless it depends on a step that stayed after it. So no step moves further
+than past one call, and lifetimes stay short.
 """
 
 from lowerlens.formats.executorch.delegates.xnnpack_schema import MOST_DIMENSIONS, MOST_EXTERNALS
@@ -57,7 +58,7 @@ def merge_calls(graph: MethodGraph) -> None:
         _reshape_inside(graph, call)
 
 
-_MERGED = "XnnpackBackend", "XnnpackBackend", "nothing stands between it and the call before it"
+_MERGED = "XnnpackBackend", "XnnpackBackend", "no instruction runs between it and the previous call"
 
 
 def _step(node: Node | None) -> Step | None:

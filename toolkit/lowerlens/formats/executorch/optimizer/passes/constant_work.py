@@ -72,7 +72,8 @@ def constant_nodes(graph: MethodGraph, own_keys: Collection[str], with_arithmeti
         is_static = all(each.size and not (each.is_dynamic or each.is_mutable) for each in node.outputs)
         if not (node.is_pure and node.outputs and is_fixed and is_static and all(map(is_constant, inputs))):
             continue
-        # XNNPACK takes what it makes of its own constants for one more, and chooses kernels by that.
+        # XNNPACK treats a value that it computes from its own constants as another constant, and chooses kernels
+        # accordingly.
         if node.name in _EMPTY or (node.call and all(each.is_in_blob for each in inputs)):
             continue
         if node.delegate and not all(key in own_keys for key in node.delegate["keys"]):

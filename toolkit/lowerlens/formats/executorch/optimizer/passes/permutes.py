@@ -1,4 +1,4 @@
-"""Make one permute of two in a row, and none if they cancel."""
+"""Merge two permutes in a row into one, or remove both if they cancel."""
 
 from dataclasses import replace
 
@@ -26,7 +26,7 @@ def join_permutes(graph: MethodGraph) -> None:
             graph.replace(second.result, source)
             graph.remove(second, "it undoes the permute before it")
         elif len(between.readers) == 1 and not between.is_output and _can_take(second, source):
-            graph.substitute(second, _permute(second, source, order), "it does the work of the permute before it too")
+            graph.substitute(second, _permute(second, source, order), "it is merged with the permute before it")
 
 
 def _order(node: Node) -> tuple[int, ...] | None:

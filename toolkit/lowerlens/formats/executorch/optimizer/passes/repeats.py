@@ -1,4 +1,4 @@
-"""Do once what is done several times to the same inputs."""
+"""Remove repeated work: compute once what several nodes compute from the same inputs."""
 
 from collections.abc import Hashable
 
@@ -27,7 +27,7 @@ def merge_repeats(graph: MethodGraph) -> None:
         if is_same and all(not new.is_mutable and can_replace(old, new) for old, new in pairs):
             for old, new in pairs:
                 graph.replace(old, new)
-            graph.remove(node, "the same was computed before")
+            graph.remove(node, "the same value was computed before")
         else:
             firsts[key] = node
 
