@@ -37,7 +37,7 @@ def test_a_notebook_is_stored_without_outputs_and_runs(path, tmp_path):
 @pytest.mark.skipif(not all(map(find_spec, ["flax", "optax"])), reason="flax or optax is missing")
 def test_the_step_that_does_not_fit_gets_a_policy_that_does(tmp_path):
     shown = "\n".join(outputs_of(nbformat.read(FOLDER / "explore" / "jax_fit.ipynb", 4), tmp_path))
-    assert re.search(r"Failed: the RAM .* over 70GiB.*Take 'save products'.*Passed: the RAM", shown, re.DOTALL)
+    assert re.search(r"Failed: the RAM .* over 70 GiB.*Take 'save products'.*Passed: the RAM", shown, re.DOTALL)
     assert re.search(r"In\[1\]:\d+ `x \+= self\.attention\(self\.norm1\(x\)\)", shown)
     assert "ipykernel" not in shown
 

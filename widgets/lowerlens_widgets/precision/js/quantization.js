@@ -101,7 +101,10 @@ export const render = renderer((data, ui) => {
     count,
     tools: [],
     stage: [noteList(data.notes), count > 0 && ui.panel(picture)],
-    legend: () => [...data.legend, ...(hasReasons ? [{ label: "could not take the requested scheme", mark: "alarm" }] : [])],
+    legend: () => [
+      ...data.legend,
+      ...(hasReasons ? [{ label: "could not take the requested scheme", mark: "alarm" }] : []),
+    ],
     matcher: (query) => matcher(query, [module, kind, scheme, reason]),
     describe: (rows) => (rows.length > 1 ? describeSeveral(rows) : describeOne(rows[0])),
     overview: () => describeSeveral(range(count)),

@@ -125,8 +125,10 @@ function waterfall({ caption, bars }, ui, signed) {
   };
 }
 
-const OF_TIMES = "From its own times: the geometric mean of the candidate's processes, divided by that of the baseline's";
-const OF_PEERS = "Relative to the other ops of its kind in the same runs, so it is not the ratio of the two times above";
+const OF_TIMES =
+  "From its own times: the geometric mean of the candidate's processes, divided by that of the baseline's";
+const OF_PEERS =
+  "Relative to the other ops of its kind in the same runs, so it is not the ratio of the two times above";
 
 /** A dot for each process, on a line for each side. */
 function distributions({ side, ns }, rows) {

@@ -44,7 +44,8 @@ export const stepper = (noun, step) =>
 /** A call that would not run as it stands is shown, but not given a button to copy it. */
 export function callRow(code, runs) {
   const text = element("code", {}, code);
-  if (!runs) return element("div.ll-call", {}, text, element("span.ll-muted", {}, "put your own variable in this call"));
+  if (!runs)
+    return element("div.ll-call", {}, text, element("span.ll-muted", {}, "put your own variable in this call"));
   const copy = button("Copy", "Copy this call", () => {
     getSelection().selectAllChildren(text);
     // Without the clipboard, as on plain http, the text is left selected for Ctrl+C.
@@ -162,7 +163,11 @@ export function memoryStrip({ name, labels, chosen, memory, isLive }, ask) {
     );
   };
   return [
-    element("div.ll-muted", {}, "Memory after each pass: the size of the arenas or, before they are planned, the peak of live bytes"),
+    element(
+      "div.ll-muted",
+      {},
+      "Memory after each pass: the size of the arenas or, before they are planned, the peak of live bytes",
+    ),
     element("div.ll-strip", { role: "group", "aria-label": "Memory after each" }, memory.map(bar)),
   ];
 }
