@@ -39,6 +39,26 @@ def test_objects_are_never_unpickled(save):
         read_arrays(saved(save, np.array([{}], object)))
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"(3,)", b"(3, "),
+        (b"(3,)", b"(%d,)" % 2**55),
+        (b"(3,)", b"(%d,)" % 2**70),
+        (b"'<f8'", b"()"),
+        (b"'<f8'", b"','"),
+        (b"'shape'", b"[]"),
+    ],
+)
+def test_a_damaged_header_is_refused(old, new):
+    array = saved(np.save, np.zeros(3)).whole().replace(old, new).replace(b" " * (len(new) - len(old)) + b"\n", b"\n")
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("a.npy", array)
+    for data in (array, file.getvalue()):
+        with pytest.raises(FormatError, match="cannot be read"):
+            read_arrays(MemorySource(data, "arrays"))
+
+
 def test_an_archive_of_other_things_is_refused():
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         archive.writestr("data.pkl", b"")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from tokenize import TokenError
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from lowerlens.wire.source import Source, SourceFile
 
 ADVICE = "Save the arrays with numpy.save or numpy.savez; nothing is unpickled."
 _ZIP_MAGIC, _SUFFIX = b"PK", ".npy"
+# NumPy evaluates a header as a Python literal, trusts its types, and allocates what it states before reading any data.
+_FAILURES = (*ZIP_FAILURES, SyntaxError, TokenError, TypeError, IndexError, OverflowError, MemoryError)
 
 
 class ArrayHeader(NamedTuple):
@@ -47,7 +50,7 @@ class Npz:
     def _member(self, name: str) -> Iterator[IO[bytes]]:
         with (
             about_file(self._source.name),
-            parser_failures(f"has a member {name}{_SUFFIX} that cannot be read", *ZIP_FAILURES, advice=ADVICE),
+            parser_failures(f"has a member {name}{_SUFFIX} that cannot be read", *_FAILURES, advice=ADVICE),
             self._archive.open(name + _SUFFIX) as file,
         ):
             yield file
@@ -73,7 +76,7 @@ def read_arrays(source: Source) -> NDArray[Any] | dict[str, NDArray[Any]]:
     if source.head(2) == _ZIP_MAGIC:
         archive = Npz(source)
         return {name: archive.array(name) for name in archive.names}
-    with about_file(source.name), parser_failures("cannot be read", OSError, ValueError, EOFError, advice=ADVICE):
+    with about_file(source.name), parser_failures("cannot be read", *_FAILURES, advice=ADVICE):
         return _read_array(SourceFile(source))
 
 
