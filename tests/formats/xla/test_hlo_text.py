@@ -142,6 +142,12 @@ def test_a_text_proto_is_hlo(text):
     ]
 
 
+def test_an_error_in_a_long_line_of_a_text_proto_is_short():
+    with pytest.raises(ll.FormatError, match=r"damaged \(\d+:\d+") as caught:
+        ll.load(f'{PROTO} name: "{"x" * 10_000}" id: none\n')
+    assert len(str(caught.value)) < 500
+
+
 def test_a_text_proto_keeps_its_buffer_assignment():
     [path] = (GOLDEN / "jax/dump/dump").glob("*after_optimizations.hlo.pb")
     text = text_format.MessageToString(parse_proto(path.read_bytes()))

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 # The command's status for a bug: EX_SOFTWARE. Python's own is 1, which here means a regression.
 CRASHED = 70
+# A library may quote a whole line of a file, between the place and the fault. So only the ends of its message are kept.
+_QUOTED_END = 150
 # A reader sees only bytes, so most of its messages start with a verb, and get the file's name as their subject later.
 _STARTS_WITH_VERB = re.compile(
     r"(cannot|describes|does|gives|has|holds|is|keeps|looks|needs|ran|takes|uses|was|would|ends) "
@@ -84,4 +86,6 @@ def parser_failures(problem: str, *failures: type[Exception], advice: str = "Cop
     except LowerlensError:
         raise
     except failures as error:
-        raise FormatError(f"{problem} ({error}). {advice}".strip()) from error
+        if len(said := str(error)) > 2 * _QUOTED_END:
+            said = f"{said[:_QUOTED_END]}…{said[-_QUOTED_END:]}"
+        raise FormatError(f"{problem} ({said}). {advice}".strip()) from error
