@@ -166,7 +166,7 @@ def without_merged_calls(before: pd.DataFrame, after: pd.DataFrame, pairs: pd.Da
         Counter((op.method, op.instruction) for op in rows_of(side[side["delegated"]], Operation))
         for side in (before, after)
     )
-    rows = []
+    rows: list[tuple[int, int]] = []
     for (one, other), (old, new) in zip(
         pairs.to_numpy().tolist(), paired_operations(before, after, pairs), strict=True
     ):

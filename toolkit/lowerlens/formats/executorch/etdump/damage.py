@@ -43,7 +43,7 @@ def _dump_findings(dump: EtDump, tail: Extent) -> Iterator[Finding]:
     if _has_lost_its_blocks(dump):
         yield _damage("Its blocks have no names, and it lacks events.")
     elif dump.empty_events:
-        yield finding("empty_events", f"{counted(dump.empty_events, 'event')} hold nothing that is known.")
+        yield finding("empty_events", f"{counted(dump.empty_events, 'event')} hold no data that lowerlens knows.")
     if not is_zero(tail):
         message = f"{tail.size:,} bytes follow the end of the trace, and were not read. Were two files joined?"
         yield finding("trailing_bytes", message, f"byte {tail.offset:,}")
