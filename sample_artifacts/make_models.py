@@ -1,7 +1,8 @@
 """Remake the samples of real architectures: python make_models.py FOLDER
 
-It needs executorch 1.5.1, torch 2.13.0, torchao 0.18.0 and transformers 5. Weights are random but seeded. Traces are
-real measurements, so their times differ on every run. The models are tiny because all samples together stay under 5 MB.
+It needs executorch 1.5.1, torch 2.13.0, torchao 0.18.0, transformers 5 and lowerlens. Weights are random but seeded.
+Traces are real measurements, so their times differ on every run. The models are tiny because all samples together stay
+under 5 MB.
 """
 
 import gzip
@@ -32,6 +33,8 @@ from torch import nn
 from torchao import quantization
 from torchao.quantization.pt2e import quantize_pt2e
 from torchao.utils import unwrap_tensor_subclass
+
+import lowerlens as ll
 
 PROMPT, STEPS, CONTEXT = 48, 24, 128
 Run = tuple[torch.Tensor, ...]
@@ -150,13 +153,18 @@ def record_values(program: Path, inputs: Run) -> None:
     os.truncate(buffer, last.offset + 4 * math.prod(last.sizes))
 
 
-def advised_build(folder: Path, encoder: Encoder, inputs: Run) -> None:
-    """The same weights with the attention that lowerlens advises. For a review, both builds take turns in processes."""
-    encoder.bert.set_attn_implementation("eager")
-    export(folder / "bert_eager.pte", torch.export.export(encoder, inputs))
+def record_builds(folder: Path, inputs: Run) -> None:
+    """The BERT as exported, with eager attention and optimized. For a review, the builds take turns in processes.
+
+    The optimized program is not kept, since anyone can make it again.
+    """
+    (folder / "optimized").mkdir(exist_ok=True)
+    optimized = folder / "optimized/bert.pte"
+    ll.pte.optimize(ll.load(folder / "bert.pte", alone=True)).after.save(optimized)
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for process, name in itertools.product((1, 2, 3), ("bert", "bert_eager")):
-            pool.apply(record, (folder / f"{name}.pte", [inputs] * 5, f".{process}.etdp.gz"))
+        for process, path in itertools.product((1, 2, 3), (folder / "bert.pte", folder / "bert_eager.pte", optimized)):
+            pool.apply(record, (path, [inputs] * 5, f".{process}.etdp.gz"))
+    optimized.unlink()
 
 
 def faulty_pair(folder: Path) -> None:
@@ -189,7 +197,9 @@ def main(folder: Path) -> None:
     export(folder / "llama.pte", torch.export.export(tidy, talk[0], dynamic_shapes=lengths), constants)
     record(folder / "llama.pte", talk)
     faulty_pair(folder)
-    advised_build(folder, encoder, inputs)
+    encoder.bert.set_attn_implementation("eager")
+    export(folder / "bert_eager.pte", torch.export.export(encoder, inputs))
+    record_builds(folder, inputs)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ PASSES = "ll.migraphx.memory_coloring(ll.migraphx.replace_allocate(ll.load(ll.sa
 def test_lab_opens_on_the_tour_which_draws_every_view(notebook):
     assert notebook.page.evaluate("window.jupyterapp.shell.currentWidget.title.label") == "tour.ipynb"
     notebook.command("notebook:run-all-cells")
-    expect(notebook.page.locator(".ll-view[data-drawn]")).to_have_count(7, timeout=60_000)
+    expect(notebook.page.locator(".ll-view[data-drawn]")).to_have_count(8, timeout=60_000)
     calls = notebook.page.locator(".ll-call:has(button) code").all_inner_texts()
     assert len(calls) == 2
     for call in calls:

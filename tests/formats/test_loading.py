@@ -25,7 +25,8 @@ def test_every_sample_is_what_the_index_says(name, kind, companions):
 
 
 def test_the_samples_stay_small():
-    assert sum(path.stat().st_size for path in ll.sample("tagger.pte").parent.rglob("*")) < 5_000_000
+    files = [path for path in ll.sample("tagger.pte").parent.rglob("*") if path.is_file()]
+    assert sum(path.stat().st_size for path in files) < 5_000_000
 
 
 @pytest.mark.parametrize("name", SMALL)

@@ -140,6 +140,15 @@ def test_two_builds_are_recorded_and_reviewed(tmp_path):
 
 
 @needs_peer
+def test_the_readmes_faster_program_keeps_its_bits_and_runs_the_ops_of_its_bundled_traces():
+    fast = ll.pte.optimize(ll.sample("bert.pte"))
+    assert fast.verify(python=PEER).passed
+    today = ll.profile(fast, python=PEER, runs=5).events.query("run == run.max()")["name"].tolist()
+    for path in ll.sample("optimized").iterdir():
+        assert ll.load(path).events.query("run == run.max()")["name"].tolist() == today
+
+
+@needs_peer
 def test_a_program_is_profiled_and_checked(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, copies in (("bert.pte", ["model.pte", "old.pte"]), ("bert_eager.pte", ["new.pte"])):

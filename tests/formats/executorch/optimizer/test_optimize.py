@@ -47,6 +47,18 @@ def test_a_result_keeps_its_modules_when_it_is_saved_and_loaded_again(bert, tmp_
         ll.load(tmp_path / "fast.pte", etrecord=ll.sample("bert.etrecord"))
 
 
+def test_the_tours_traces_are_of_what_it_makes_today_and_show_only_a_gain(bert):
+    """If not, record them again with make_models.py."""
+    traces = [ll.load(path, program=bert) for path in ll.sample("optimized").iterdir()]
+    for trace in traces:
+        operations = trace.layers().operations
+        assert set(operations["instruction"][operations["time_ns"].notna()]) == set(bert.after.instructions.index)
+        assert operations["time_ns"].count() >= len(trace.ops)
+        assert set(trace.findings["code"]) <= {"outside_delegate"}
+    review = ll.review(ll.sample("bert.pte").parent / "bert.*.etdp.gz", traces)
+    assert (review.verdict, review.passed) == ("improved", True)
+
+
 def test_stored_indices_do_not_make_a_float_model_look_quantized(bert):
     assert "float_in_quantized" not in set(bert.after.findings["code"])
 
