@@ -342,6 +342,7 @@ def test_the_command_takes_no_order_from_a_glob_that_the_shell_expanded(tmp_path
     assert run("some", ash, oak) == ["ash", "oak"]
     assert run("narrow", *folders(tmp_path / "many", "a", "b", "c", "d", "e")[:4])[0] == 2
     assert run("ordered", *paths, "--order", "elm,oak\nash\n") == ["elm", "oak", "ash"]
+    assert run("repeated", *paths, "--order", "elm,oak", "--order", "ash") == ["elm", "oak", "ash"]
     assert run("timed", ash, elm, "--time", "ash=2027-01-01", "--time", "elm=2026-01-01") == ["elm", "ash"]
 
 

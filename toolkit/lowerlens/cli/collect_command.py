@@ -33,7 +33,10 @@ _MANY_PATHS = 4
     "--device", metavar="LABEL", help="The label of each trace's device, written like --build. [default: unknown]"
 )
 @click.option(
-    "--order", metavar="LABELS", help="The builds from the oldest to the newest, separated by commas or line breaks."
+    "--order",
+    metavar="LABELS",
+    multiple=True,
+    help="The builds from the oldest to the newest, separated by commas or line breaks.",
 )
 @click.option("--time", metavar="[LABEL=]TIME", multiple=True, help="When the build was made, in ISO 8601.")
 @click.option(
@@ -41,7 +44,7 @@ _MANY_PATHS = 4
 )
 @options.ns_per_tick
 def collect(
-    paths: tuple[str, ...], out: str, order: str | None, time: tuple[str, ...], dask: str | None, **settings: Any
+    paths: tuple[str, ...], out: str, order: tuple[str, ...], time: tuple[str, ...], dask: str | None, **settings: Any
 ) -> None:
     """Collect traces into a Parquet history. Bad files are listed and skipped, and make the exit status 2."""
     from lowerlens.comparisons.history.workers import local_workers
@@ -52,7 +55,7 @@ def collect(
         )
     from lowerlens.comparisons.history.result import holdings_of
 
-    labels = None if order is None else [each.strip() for each in re.split("[,\n]", order) if each.strip()]
+    labels = [each.strip() for each in re.split("[,\n]", ",".join(order)) if each.strip()] if order else None
     # `collect` takes a list as an order, and an iterator as none.
     given = iter(paths) if _may_be_expanded_glob(paths) else paths
     with _dask_client(dask) if dask else local_workers() as executor:
