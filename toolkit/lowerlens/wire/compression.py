@@ -83,12 +83,12 @@ def _zlib_chunks(data: memoryview, step_bytes: int) -> Iterator[bytes]:
             return
 
 
-def decompress_block(data: memoryview, codec: str, size: int) -> bytes:
+def decompress_block(data: memoryview, codec: str, size: int) -> memoryview:
     """Decode a block whose size is stored outside it."""
     check_limit("decompressed_bytes", size - len(data), "the number of bytes that decompression adds")
     with parser_failures(f"holds a damaged {codec} block", OSError, pa.ArrowException):
-        block: bytes = pa.Codec(codec).decompress(data, size, asbytes=True)
-    return block
+        # Arrow's own memory can come in huge pages, which fill with far fewer faults than those of a `bytes`.
+        return memoryview(pa.Codec(codec).decompress(data, size)).cast("B")
 
 
 def unpacked(path: Path) -> Path:

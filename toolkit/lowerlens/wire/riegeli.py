@@ -3,6 +3,8 @@
 import struct
 from collections.abc import Iterator
 
+import numpy as np
+
 from lowerlens.base.errors import FormatError
 from lowerlens.wire.compression import decompress_block
 from lowerlens.wire.limits import check_limit
@@ -20,8 +22,9 @@ def _damaged(what: str) -> FormatError:
 
 
 def read_records(stream: memoryview) -> list[memoryview]:
-    starts = range(0, len(stream), _BLOCK_BYTES)
-    data = memoryview(b"".join(stream[start + _BLOCK_HEADER_BYTES : start + _BLOCK_BYTES] for start in starts))
+    # NumPy asks for huge pages, and so copies megabytes several times as fast as `bytes.join`.
+    blocks = np.split(np.frombuffer(stream, np.uint8), range(_BLOCK_BYTES, len(stream), _BLOCK_BYTES))
+    data = np.concatenate([block[_BLOCK_HEADER_BYTES:] for block in blocks]).data
     records: list[memoryview] = []
     at = decoded = 0
     while at < len(data):
@@ -60,7 +63,10 @@ def _part(data: memoryview, compression: int, most: int) -> memoryview:
     size, start = read_varint(data, 0)
     if compression not in _CODECS or size > most:
         raise _damaged(f"a riegeli chunk claims {size:,} bytes under compression {compression}")
-    return memoryview(decompress_block(data[start:], _CODECS[compression], size))
+    # Snappy states the size again. Arrow would not notice a smaller one, and would leave the rest unwritten.
+    if _CODECS[compression] == "snappy" and (stated := read_varint(data, start)[0]) != size:
+        raise _damaged(f"a riegeli chunk claims {size:,} bytes but holds {stated:,}")
+    return decompress_block(data[start:], _CODECS[compression], size)
 
 
 def read_split_proto(stream: memoryview) -> tuple[str, list[memoryview], dict[int, memoryview]]:
