@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lowerlens.base.arrays import batches, distinct_rows, narrowest
+from lowerlens.base.arrays import Numbers, batches, distinct_rows, narrowest
 from lowerlens.formats.xla.hlo.program import Hlo
 from lowerlens.formats.xla.profile.gpu_launches import gpu_launches
 from lowerlens.formats.xla.profile.intervals import union_lengths
@@ -25,11 +25,13 @@ from lowerlens.wire.buffer import Ints
 
 # `event` is a row of the space. `module`, `op` and `device` are codes of its strings, and the first two can be -1.
 # Ops with the same host, program and `launch` are of one call of that program, which the host made at `asked_ns`.
-_CODES = ("host", "device", "module", "op")
 WORK = (
-    *_CODES,
     "event",
+    "host",
+    "device",
+    "module",
     "program_id",
+    "op",
     "launch",
     "asked_ns",
     "start_ns",
@@ -90,16 +92,21 @@ def _starts(space: Space, rows: Ints, default: Any) -> Ints:
     return np.where(rows >= 0, space.start_ns[rows], default)
 
 
+def _codes(values: Numbers) -> Numbers:
+    """With -1 for `ABSENT`."""
+    return _compact(np.maximum(values, -1))
+
+
 def _plain(space: Space, rows: Ints) -> dict[str, Any]:
     start = space.start_ns[rows]
     devices = [space.strings.code(each.plane.removeprefix("/device:")) for each in space.lines]
     return {
         "event": rows,
-        "host": space.host_of(rows),
-        "device": space.of_lines_at(rows, devices),
-        "module": space.stat("hlo_module", rows),
+        "host": _codes(space.host_of(rows)),
+        "device": _codes(space.of_lines_at(rows, devices)),
+        "module": _codes(space.stat("hlo_module", rows)),
         "program_id": space.stat("program_id", rows),
-        "op": space.stat("hlo_op", rows),
+        "op": _codes(space.stat("hlo_op", rows)),
         "launch": space.stat("run_id", rows),
         "asked_ns": start,
         "start_ns": start,
@@ -124,9 +131,9 @@ def _ended(space: Space, rows: Ints) -> Ints:
     return np.asarray(np.maximum(_starts(space, found, start + space.duration_ns[rows]), start))
 
 
-def _cpu_devices(space: Space, rows: Ints) -> Ints:
+def _cpu_devices(space: Space, rows: Ints) -> Numbers:
     positions, ordinals = pd.factorize(space.stat("device_ordinal", rows), size_hint=1024)
-    return np.array([space.strings.code(f"CPU:{max(each, 0)}") for each in ordinals], np.int64)[positions]
+    return np.array([space.strings.code(f"CPU:{max(each, 0)}") for each in ordinals], np.int32)[positions]
 
 
 def _cpu(space: Space, is_host: NDArray[np.bool_]) -> dict[str, Any]:
@@ -154,12 +161,16 @@ def _gpu(space: Space, is_host: NDArray[np.bool_]) -> dict[str, Any]:
     launch = gpu_launches(space, kernels, call)
     # Inside a loop or an asynchronous start, CUDA's annotations give the path to the op.
     op = _recoded(space, work["op"], lambda path: path.rpartition("::")[2])
-    return work | {"op": op, "launch": launch, "asked_ns": _starts(space, call, work["start_ns"])}
+    return work | {"op": _codes(op), "launch": launch, "asked_ns": _starts(space, call, work["start_ns"])}
 
 
 def _signed_id(label: str) -> int:
     number = split_program(label)[1]
     return ABSENT if number is None else (number + 2**63) % 2**64 - 2**63
+
+
+def _instruction_name(text: str) -> str:
+    return re.split(r"\s", text.lstrip("%"), maxsplit=1)[0]
 
 
 def _tpu(space: Space, is_host: NDArray[np.bool_]) -> dict[str, Any]:
@@ -185,9 +196,9 @@ def _tpu(space: Space, is_host: NDArray[np.bool_]) -> dict[str, Any]:
     launch = np.where(work["start_ns"] <= space.start_ns[launch] + space.duration_ns[launch] + 1, launch, -1)
     label = np.where(launch >= 0, space.name[launch].astype(np.int64), ABSENT)
     work |= {
-        "module": _recoded(space, label, lambda each: split_program(each)[0]),
+        "module": _codes(_recoded(space, label, lambda each: split_program(each)[0])),
         "program_id": _recoded(space, label, _signed_id),
-        "op": _recoded(space, space.name[rows], lambda each: re.split(r"\s", each.lstrip("%"), maxsplit=1)[0]),
+        "op": _codes(_recoded(space, space.name[rows], _instruction_name)),
         "launch": np.where(launch >= 0, launch, ABSENT),
         "is_beside": on_lines(space, lambda line: line.name == _TPU_ASYNC)[rows],
     }
@@ -203,25 +214,26 @@ def device_work(space: Space) -> dict[str, Any]:
     is_host = ~on_lines(space, is_device)
     parts = [read(space, is_host) for read in (_cpu, _gpu, _tpu)]
     order = np.argsort(np.concatenate([each["start_ns"] for each in parts]), kind="stable")
-
-    def column(name: str) -> Any:
-        values = np.concatenate([each.pop(name) for each in parts])
-        return (np.maximum(values, -1, out=values).astype(np.int32) if name in _CODES else values)[order]
-
-    return {name: column(name) for name in WORK}
+    return {name: np.concatenate([each.pop(name) for each in parts])[order] for name in WORK}
 
 
-def _small(column: Ints) -> Ints:
+def _compact(numbers: Numbers) -> Numbers:
+    """Positions or codes in 32 bits, if they fit. Fresh memory is much of what a large profile costs."""
+    return numbers.astype(np.int32) if numbers.max(initial=0) < 2**31 else numbers
+
+
+def _small(column: Numbers) -> Numbers:
     """Small numbers that are equal where the column's are."""
     low, high = (int(column.min()), int(column.max())) if len(column) else (0, 0)
     return column if -(2**20) < low <= high < 2**20 else narrowest(pd.factorize(column, size_hint=1024)[0])
 
 
-def _groups(*columns: Ints) -> tuple[Ints, Ints]:
+def _groups(*columns: Numbers) -> tuple[Numbers, Ints]:
     """A number for each combination, in the order in which they first come, and the first row of each."""
     codes, samples = distinct_rows(*map(_small, columns))
-    samples[codes[::-1]] = np.arange(len(codes))[::-1]
-    return codes, samples
+    for rows in batches(len(codes)):
+        np.minimum.at(samples, codes[rows], np.arange(rows.start, rows.stop))
+    return _compact(codes), samples
 
 
 class OpExecutions:
@@ -252,25 +264,26 @@ class OpExecutions:
             attach(given, self.programs)
         positions, numbers = np.full(len(firsts), -1), {each: at for at, each in enumerate(self.programs)}
         positions[list(ran)] = [numbers[each] for each in same]
-        self.program: Ints = positions[hosted]
+        self.program: Numbers = _compact(positions)[hosted]
         self.op, firsts = _groups(self.program, names)
         self._op_keys = [(int(self.program[row]), texts[names[row]] if names[row] >= 0 else "") for row in firsts]
+        del work["module"], work["op"], work["device"], work["program_id"], names
         self._find_launches(work, is_op & (work["launch"] != ABSENT), hosted)
 
     def _name_devices(self, space: Space, work: dict[str, Any], texts: list[str]) -> None:
         codes, firsts = _groups(work["host"], work["device"])
         keys = [(int(work["host"][row]), texts[work["device"][row]]) for row in firsts]
         ranked = sorted(range(len(keys)), key=lambda at: (keys[at][0], len(keys[at][1]), keys[at][1]))
-        self.device: Ints = np.argsort(np.array(ranked, np.int64))[codes]
+        self.device: Numbers = _compact(np.argsort(np.array(ranked, np.int64)))[codes]
         self.device_hosts = [keys[at][0] for at in ranked]
         self.devices = [
             keys[at][1] if len(space.hosts) == 1 else f"{space.hosts[keys[at][0]]} {keys[at][1]}" for at in ranked
         ]
 
-    def _find_launches(self, work: dict[str, Any], is_known: Any, hosted: Ints) -> None:
+    def _find_launches(self, work: dict[str, Any], is_known: Any, hosted: Numbers) -> None:
         rows = np.flatnonzero(is_known)
         codes, firsts = _groups(hosted[rows], work["launch"][rows])
-        self.launch = np.full(len(hosted), -1)
+        self.launch = np.full(len(hosted), -1, codes.dtype)
         self.launch[rows] = codes
         firsts, count = rows[firsts], len(firsts)
         end, asked = self.end_ns[firsts], work["asked_ns"][firsts]
