@@ -165,25 +165,42 @@ def thunks(folder, scale):
 
 def jax(folder, scale):
     """All in CPU time. At ten times the size, jax would need more memory than the machine has."""
-    usual, own = (
-        measure("profile_frames", inputs.long_profile(folder, each), 1 if each > 1 else 3) for each in (1, scale)
-    )
-    what = "JAX profile `events` and `ops`, 1,027,261 events, CPU time"
+
+    def rested(*work):
+        # For a few seconds a virtual machine keeps the pages that a process has freed, and faults them in far quicker
+        # than fresh ones. Without a pause, the small work would run in the pages of the large one before it.
+        time.sleep(6)
+        return once(*work)
+
+    def in_turns(*works):
+        turns = [[rested(*work) for work in works] for _ in range(3)]
+        return [min(tries, key=lambda found: found["cpu_s"]) for tries in zip(*turns, strict=True)]
+
+    def growth(what, own, usual, most):
+        ratio = own["cpu_s"] / usual["cpu_s"]
+        figure = f"{own['cpu_s']:.3g} s against {usual['cpu_s']:.3g} s: {ratio:.1f} times as long"
+        return what, figure, (f"≤ {most:g}", ratio <= most)
+
+    profile, what = inputs.long_profile(folder, scale), "JAX profile `events` and `ops`, 1,027,261 events, CPU time"
     if scale == 1:
-        peer = measure("jax_profile_events", inputs.long_profile(folder))
-        yield faster(what, own["cpu_s"], peer["cpu_s"], 4)
+        yield at_most(what, measure("profile_frames", profile)["cpu_s"], "s")
+        own, peer = in_turns(("profile_first_call", profile), ("jax_profile_events", profile))
+        yield faster("… as the first call in a process, against `ProfileData`", own["cpu_s"], peer["cpu_s"], 8)
         yield at_most("… peak memory", own["peak_mb"], "MB", round(0.4 * peer["peak_mb"]))
     else:
-        yield at_most(what, own["cpu_s"], "s", round(1.5 * scale * usual["cpu_s"], 1))
+        own, usual = in_turns(("profile_frames", profile), ("profile_frames", inputs.long_profile(folder)))
+        yield growth(what, own, usual, 1.1 * scale)
+        yield at_most("… as the first call in a process", rested("profile_first_call", profile)["cpu_s"], "s")
         yield at_most("… peak memory", own["peak_mb"], "MB", round(scale * usual["peak_mb"]))
-    for what, work in (
-        ("HLO text, 100,000 instructions: load, CPU time", "hlo_load"),
-        ("… and `instructions`", "hlo_instructions"),
-    ):
-        usual, own = (
-            measure(work, inputs.long_hlo(folder, each), 1 if each > 1 else 3)["cpu_s"] for each in (1, scale)
-        )
-        yield at_most(what, own, "s", (work == "hlo_load") * 3 if scale == 1 else round(1.5 * scale * usual, 1))
+    text, usual_text = inputs.long_hlo(folder, scale), inputs.long_hlo(folder)
+    what, usual_s = "HLO text, 100,000 instructions: load, CPU time", measure("hlo_load", usual_text)["cpu_s"]
+    if scale == 1:
+        yield at_most(what, usual_s, "s", 3)
+        yield at_most("… and `instructions`", measure("hlo_instructions", text)["cpu_s"], "s")
+    else:
+        yield at_most(what, once("hlo_load", text)["cpu_s"], "s", round(1.5 * scale * usual_s, 1))
+        own, usual = in_turns(("hlo_instructions", text), ("hlo_instructions", usual_text))
+        yield growth("… and `instructions`", own, usual, 1.1 * scale)
     load, naming = (
         measure(work, inputs.unscoped_hlo(folder, scale), 1 if scale > 1 else 3)["cpu_s"]
         for work in ("hlo_load", "hlo_instances")
