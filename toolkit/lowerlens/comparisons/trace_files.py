@@ -73,7 +73,7 @@ def expand(given: str | os.PathLike[str], recursive: bool = False) -> Iterator[t
         found = (each for match in matches for each in (_inside(match, recursive) if match.is_dir() else [match]))
         yield from ((each, False) for each in dict.fromkeys(found))
     else:
-        raise FileError(f"{given}: matches no file.")
+        raise FileError(f"{given} matches no file.")
 
 
 def _inside(top: Path, recursive: bool) -> list[Path]:

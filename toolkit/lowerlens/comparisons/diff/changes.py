@@ -133,7 +133,9 @@ def byte_changes(sides: Sequence[Artifact], operations: Sequence[pd.DataFrame]) 
     yield from by_name("file", *(pd.Series({"whole file": each["size_bytes"].sum()}) for each in regions))
     old, new = (capabilities_of(each).outside_bytes() for each in sides)
     if old is None or new is None:
-        yield Difference("file", OUTSIDE, "changed", reason="perhaps: its size is known only with data=")
+        yield Difference(
+            "file", OUTSIDE, "changed", reason="it may have changed, but its size is known only with data="
+        )
     else:
         yield from sized("file", OUTSIDE, old or None, new or None)
     by_category = (each["size_bytes"].groupby(each["category"].map(CATEGORIES)).sum() for each in regions)

@@ -198,7 +198,7 @@ class Diff(ComparisonResult):
         return after - before
 
     def mark(self, schedule: Schedule, side: str = "candidate") -> Schedule:
-        """Put what changed on a schedule, whose view then opens coloured by it.
+        """Mark the changed steps on a schedule, so that its view is coloured by change.
 
         Args:
             schedule: A schedule of one side's program.
@@ -221,8 +221,9 @@ class Diff(ComparisonResult):
                 sizes = ["" if size is None else format_bytes(size) for size in (row.before_bytes, row.after_bytes)]
                 amount = "" if row.change_bytes is None else signed(row.change_bytes, format_bytes)
                 table.append([row.subject, row.name or "", row.change, *sizes, amount, row.reason or ""])
-            if (rest := len(ranked) - _MOST_ROWS_PER_SUBJECT) > 0:
-                notes.append(f"{rest:,} more rows of the subject {subject} are not listed.")
+            if len(ranked) > _MOST_ROWS_PER_SUBJECT:
+                shown = f"the {_MOST_ROWS_PER_SUBJECT} largest of {len(ranked):,} changes"
+                notes.append(f"Under {subject!r}, only {shown} are listed.")
         return Report(_HEADINGS, table, notes + diff_notes(self), bool(self._budgets["exceeded"].any()))
 
 

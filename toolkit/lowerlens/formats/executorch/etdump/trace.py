@@ -234,7 +234,7 @@ class Trace(Artifact):
 
         Raises:
             LowerlensError: The tensor is damaged, or the debug buffer is too short.
-            ArgumentTypeError: `row` is no integer.
+            ArgumentTypeError: `row` is not an integer.
             UsageError: There is no such row, or the trace was loaded without its debug buffer.
         """
         payloads = self._dump.debug.payloads
@@ -255,7 +255,7 @@ class Trace(Artifact):
             times are those of the one with the most runs.
 
         Raises:
-            ArgumentTypeError: `part` is no name.
+            ArgumentTypeError: `part` is not a name.
             UsageError: There is no such method, or the trace was loaded without its program.
         """
         if self.program is None or delegates:
@@ -277,7 +277,7 @@ class Trace(Artifact):
 
         Raises:
             LowerlensError: The file exists or cannot be written.
-            ArgumentTypeError: `path` is no path.
+            ArgumentTypeError: `path` is not a path.
         """
         return self.timeline().to_chrome_trace(path, overwrite=overwrite)
 
@@ -427,8 +427,8 @@ class Trace(Artifact):
             instructions = self._labels.table[bounded].drop_duplicates(["method", "chain", "instruction"])
             message = (
                 f"The shapes and bytes of {counted(len(instructions), 'instruction')} are the program's upper bounds. "
-                "The sizes that ran may be far smaller. `layers` has those, if lowerlens made the recording or the "
-                "trace was loaded with tokens= or shapes=."
+                "The sizes that ran may be far smaller. `layers()` has the real sizes if lowerlens made the recording, "
+                "or if you load the trace with tokens= or shapes=."
             )
             yield finding("shapes_are_bounds", message, about=places_in(instructions.assign(node=None))[1])
 
