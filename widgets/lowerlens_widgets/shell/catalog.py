@@ -117,7 +117,8 @@ def _rewrite_scene(rewrite: Rewrite[Any]) -> Scene:
         scene = memory.rewrite_scene(rewrite, listing)
     if is_logged(rewrite):
         return scene
-    name = PurePath(rewrite.name)
+    # What came from no file has a name in angle brackets, and no suffix.
+    name = PurePath(f"program.{rewrite.after.kind}" if rewrite.name.startswith("<") else rewrite.name)
     return replace(scene, save_as=printable(f"{name.stem}.rewritten{name.suffix}"))
 
 

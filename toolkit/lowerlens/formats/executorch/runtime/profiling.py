@@ -91,7 +91,7 @@ def profile_program(
         data = recorded.traces[0].read_bytes()
     program, peak = recorded.build.program, recorded.peak
     estimate = program.ram(plan.methods[0] if len(plan.methods) == 1 else None, loader=peak.loader if peak else "file")
-    source = MemorySource(data, f"<profile of {label_of(program)}>")
+    source = MemorySource(data, f"<profile of {label_of(program).strip('<>')}>")
     # The Python runtime's clock counts nanoseconds.
     tick = ns_per_tick or (1 if plan.runner.python else None)
     return ProfiledTrace(source, program, tick, peak.peak_bytes if peak else None, estimate)

@@ -31,7 +31,7 @@ def profile_function(subject: Any, args: tuple[Any, ...], runs: int) -> Profiled
     built = _prepare(subject, args)
     program = as_artifact(built, "subject")
     assert isinstance(program, Executable | Hlo)
-    source = MemorySource(_record(built, program.name, runs), f"<profile of {program.name}>")
+    source = MemorySource(_record(built, program.name, runs), f"<profile of {program.name.strip('<>')}>")
     # HLO that came as text has no memory plan, and the profile's own has.
     return ProfiledTrace(source, program if isinstance(program, Executable) else None)
 
