@@ -24,7 +24,7 @@ def sides(tmp_path):
             for process in (1, 2, 3):
                 (tmp_path / name / f"model.{process}.etdp").write_bytes(written_trace([("add", time * 1000 + process)]))
             if arrays is not None:
-                write_outputs(tmp_path / name / "model.outputs.npz", {"forward": KeptOutputs(b"same", arrays)})
+                write_outputs(tmp_path / name / "model.outputs.npz", {"forward": KeptOutputs(b"same", [arrays])})
         return tmp_path / "old", tmp_path / "new"
 
     return sides
@@ -70,10 +70,20 @@ def test_a_new_nan_always_fails(sides, after):
 )
 def test_what_cannot_be_compared_is_lacking_evidence(kept, reason):
     before, after, inputs = (*kept, b"same")[:3]
-    given = [{"forward": KeptOutputs(b"same", before)}, after and {"forward": KeptOutputs(inputs, after)}]
+    given = [{"forward": KeptOutputs(b"same", [before])}, after and {"forward": KeptOutputs(inputs, [after])}]
     compare_kept(ledger := Ledger(), given, ["forward"], has_floor=True)
     assert reason in ledger.findings[0].message
     assert [each.seen < each.needed for each in ledger.evidence] == [True]
+
+
+def test_one_bad_batch_fails_a_floor_that_all_batches_together_would_pass(sides):
+    old, new = sides(None, None)
+    for folder, last in ((old, RIGHT), (new, NOISY)):
+        write_outputs(folder / "model.outputs.npz", {"forward": KeptOutputs(b"same", [[RIGHT]] * 99 + [[last]])})
+    review = ll.review(old, new, min_sqnr_db=30)
+    assert review.outputs["sqnr_db"].tolist() == [pytest.approx(20, abs=0.01)]
+    assert not review.passed
+    assert not ll.check(new, baseline=old, min_sqnr_db=30).passed
 
 
 def test_what_was_not_compared_is_said_and_holds_no_floor(sides):

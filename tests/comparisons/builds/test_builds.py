@@ -29,7 +29,7 @@ def codes(result):
 def recording(folder, output, digest=b"inputs"):
     """The sample's traces, with outputs as a recording keeps them."""
     shutil.copytree(SAMPLES / "baseline", folder)
-    write_outputs(folder / "mobilenet.outputs.npz", {"forward": KeptOutputs(digest, [SIGNAL, output])})
+    write_outputs(folder / "mobilenet.outputs.npz", {"forward": KeptOutputs(digest, [[SIGNAL, output]])})
     return folder
 
 

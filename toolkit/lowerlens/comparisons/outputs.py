@@ -79,8 +79,10 @@ def compare_kept(
         elif old[method].inputs_digest != new[method].inputs_digest:
             require(method, 1, [f"the sides ran {method} on different inputs. Record them together."])
         else:
-            before, after = old[method].arrays, new[method].arrays
-            found = list(_compared(method, before, after))
+            before, after = old[method].batches[0], new[method].batches[0]
+            batches = zip(old[method].batches, new[method].batches, strict=False)
+            by_output = zip(*(_compared(method, *batch) for batch in batches), strict=False)
+            found = list(map(_worst_batch, by_output))
             rows += (row for row, _ in found)
             problems = [f"output {row.output} of {method} {problem}." for row, problem in found if problem]
             seen = len(found) - len(problems)
@@ -89,6 +91,12 @@ def compare_kept(
                 problems.append(f"{method} has {had} in the baseline and {len(after):,} in the candidate.")
             require(method, max(len(before), len(after)), problems, seen)
     return rows
+
+
+def _worst_batch(batches: Sequence[tuple[OutputChange, str | None]]) -> tuple[OutputChange, str | None]:
+    """Of one output. Pooled with the good batches, a bad one could pass a floor."""
+    problem = next((problem for _, problem in batches if problem), None)
+    return worst_of([row for row, _ in batches]) or batches[0][0], problem
 
 
 def _compared(

@@ -1,4 +1,4 @@
-"""The outputs that a recording keeps beside a build's traces: an .npz with `METHOD:0`, `METHOD:1` and so on.
+"""The outputs that a recording keeps beside a build's traces: an .npz with an array for each `METHOD:BATCH:OUTPUT`.
 
 `METHOD:inputs` is a digest of the inputs, by which a reader knows whether two builds were given the same.
 """
@@ -22,14 +22,16 @@ _TRACE_NAME = re.compile(r"(.+)\.[0-9]+\.etdp(?:\.\w+)?", re.DOTALL)
 
 class KeptOutputs(NamedTuple):
     inputs_digest: bytes
-    arrays: Sequence[NDArray[Any]]
+    # The outputs of each batch.
+    batches: Sequence[Sequence[NDArray[Any]]]
 
 
 def write_outputs(path: Path, by_method: Mapping[str, KeptOutputs]) -> None:
     members: dict[str, Any] = {}
     for method, kept in by_method.items():
         members[method + _INPUTS] = np.frombuffer(kept.inputs_digest, np.uint8)
-        members |= {f"{method}:{position}": _storable(array) for position, array in enumerate(kept.arrays)}
+        for batch, arrays in enumerate(kept.batches):
+            members |= {f"{method}:{batch}:{output}": _storable(array) for output, array in enumerate(arrays)}
     np.savez(path, **members)
 
 
@@ -47,9 +49,13 @@ def outputs_beside(trace: str) -> Path | None:
 def read_outputs(path: Path) -> dict[str, KeptOutputs]:
     archive, by_method = Npz(open_source(path, "outputs")), {}
     names = set(archive.names)
+
+    def arrays_under(prefix: str) -> list[NDArray[Any]]:
+        return list(map(archive.array, takewhile(names.__contains__, (f"{prefix}:{at}" for at in count()))))
+
     for method in (name.removesuffix(_INPUTS) for name in archive.names if name.endswith(_INPUTS)):
-        arrays = list(map(archive.array, takewhile(names.__contains__, (f"{method}:{at}" for at in count()))))
-        if any(each.dtype.kind not in "biufc" for each in arrays):
+        batches = list(takewhile(len, (arrays_under(f"{method}:{batch}") for batch in count()))) or [[]]
+        if any(array.dtype.kind not in "biufc" for arrays in batches for array in arrays):
             raise FormatError(f"{path} holds something other than numbers, so no recording wrote it.")
-        by_method[method] = KeptOutputs(archive.array(method + _INPUTS).tobytes(), arrays)
+        by_method[method] = KeptOutputs(archive.array(method + _INPUTS).tobytes(), batches)
     return by_method

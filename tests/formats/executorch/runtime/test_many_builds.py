@@ -79,7 +79,7 @@ def test_the_outputs_of_every_batch_are_kept_and_reviewed(runner, tmp_path):
     batches = [[np.arange(4.0) + at, np.ones(4)] for at in range(3)]
     folders = ll.record(NAMED, NAMED, tmp_path, 1, 2, batches, **runner())
     with np.load(folders[1] / "named_inputs.outputs.npz") as kept:
-        assert kept["forward:0"].tolist() == [first.tolist() for first, _ in batches]
+        assert [kept[f"forward:{at}:0"].tolist() for at in range(3)] == [first.tolist() for first, _ in batches]
     assert rows(ll.review(*folders).outputs, "method", "sqnr_db") == [("forward", np.inf)]
 
 

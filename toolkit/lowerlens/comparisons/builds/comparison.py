@@ -46,7 +46,7 @@ def compare(
     Args:
         builds: A dict by name, or a list. The others are compared with the first. Each is a program
             in any form that `load` takes, a `Rewrite`, or recorded traces as a list, a folder or a glob.
-        inputs: As for `record`, or a list of such batches. The first batch is timed, and SQNR is over all of them. By
+        inputs: As for `record`, or a list of such batches. The first batch is timed, and SQNR is that of the worst. By
             default they are seeded.
         python: The Python, or the environment, that has ExecuTorch. By default this one, if it has ExecuTorch.
         command: Another runner, as for `record`. Its `{side}` is the build's name if all names are plain words, and

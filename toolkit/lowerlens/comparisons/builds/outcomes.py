@@ -62,4 +62,4 @@ def _outcome(build: Build, first: Outputs | None, first_name: str) -> Outcome:
 
 
 def _has_nan(outputs: Outputs) -> bool:
-    return any(np.isnan(array).any() for each in outputs.values() for array in each.arrays)
+    return any(np.isnan(array).any() for each in outputs.values() for arrays in each.batches for array in arrays)

@@ -153,7 +153,8 @@ def sqnr_limit(rows: Sequence[OutputChange], floor: float, is_whole: bool) -> Li
     """`is_whole` says that every output was compared."""
     worst, found, basis = worst_of(rows), None, "no output was compared"
     if worst:
-        found, basis = worst.sqnr_db, f"output {worst.output} of {worst.method}, the worst of {len(rows):,}"
+        found, basis = worst.sqnr_db, f"output {worst.output} of {worst.method}"
+        basis += f", the worst of {len(rows):,}" if len(rows) > 1 else ""
     if worst and worst.new_nonfinite:
         count = counted(worst.new_nonfinite, "new NaN or infinite value")
         found, basis = -np.inf, f"output {worst.output} of {worst.method} has {count}"

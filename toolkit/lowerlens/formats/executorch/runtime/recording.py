@@ -58,7 +58,7 @@ class RecordedBuild(NamedTuple):
     # One for each process. A build that failed has none.
     traces: list[Path]
     # By method, with the batches of each output taken together. None if the runner gave none.
-    outputs: dict[str, list[Elements]] | None = None
+    outputs: dict[str, KeptOutputs] | None = None
     peak: MeasuredPeak | None = None
     error: RunnerError | None = None
 
@@ -200,7 +200,7 @@ def _turns(plan: Plan, recorded: list[RecordedBuild], by_ops: bool) -> Iterator[
             yield process, planned
 
 
-def _keep_outputs(plan: Plan, recorder: Recorder) -> dict[str, list[Elements]] | None:
+def _keep_outputs(plan: Plan, recorder: Recorder) -> dict[str, KeptOutputs] | None:
     """The outputs come from a separate process, which is not timed. Methods that draw random numbers are left out."""
     runner, build, calls = plan.runner, recorder.build, plan.kept_calls
     if not runner.gives_outputs:
@@ -213,17 +213,14 @@ def _keep_outputs(plan: Plan, recorder: Recorder) -> dict[str, list[Elements]] |
     kept, random = {}, random_methods(build.pte)
     for method in (each for each in plan.methods if each not in random):
         own = [at for at, call in enumerate(calls) if call.method == method]
-        arrays = [_joined(batches) for batches in zip(*(results[at] for at in own), strict=True)]
-        kept[method] = KeptOutputs(_digest([calls[at] for at in own]), arrays)
+        batches = [list(map(_array, results[at])) for at in own]
+        kept[method] = KeptOutputs(_digest([calls[at] for at in own]), batches)
     write_outputs(recorder.folder / f"{build.stem}{SUFFIX}", kept)
-    return {method: list(map(Elements.of, each.arrays)) for method, each in kept.items()}
+    return kept
 
 
-def _joined(batches: Sequence[Elements]) -> NDArray[Any]:
-    arrays = [np.frombuffer(each.raw(), numpy_dtype(each.dtype)).reshape(each.dims) for each in batches]
-    if len({each.dims for each in batches}) > 1:
-        return np.concatenate(arrays, axis=None)
-    return np.stack(arrays) if len(arrays) > 1 else arrays[0]
+def _array(output: Elements) -> NDArray[Any]:
+    return np.frombuffer(output.raw(), numpy_dtype(output.dtype)).reshape(output.dims)
 
 
 def _digest(calls: list[MethodCall]) -> bytes:
