@@ -119,7 +119,8 @@ def _rewrite_scene(rewrite: Rewrite[Any]) -> Scene:
         return scene
     # What came from no file has a name in angle brackets, and no suffix.
     name = PurePath(f"program.{rewrite.after.kind}" if rewrite.name.startswith("<") else rewrite.name)
-    return replace(scene, save_as=printable(f"{name.stem}.rewritten{name.suffix}"))
+    # A listing of a log has its line after the file's name.
+    return replace(scene, save_as=printable(f"{name.stem}.rewritten{name.suffix.partition(' ')[0]}"))
 
 
 _SCENES: dict[type, Callable[[Any], Scene]] = {
