@@ -125,7 +125,7 @@ def _asked(space: Space, rows: Ints, is_host: NDArray[np.bool_]) -> Ints:
 
 def _ended(space: Space, rows: Ints) -> Ints:
     """A thunk's event covers only the call that starts it. It is over at the `end:` event whose `_c` is its `_p`."""
-    ends = np.flatnonzero(is_end(space))
+    ends = _compact(np.flatnonzero(is_end(space)))
     found = _look_up(space, rows, space.stat("_p", rows), ends, space.stat("_c", ends))
     start = space.start_ns[rows]
     return np.asarray(np.maximum(_starts(space, found, start + space.duration_ns[rows]), start))
@@ -307,11 +307,13 @@ class OpExecutions:
         """With the position in `KINDS` of each execution."""
         space, names = self._space, self._space.name[self.event]
         group, firsts = _groups(self.op, names)
-        totals = np.bincount(group, self.end_ns - self.start_ns, len(firsts)).tolist()
+        totals = np.zeros(len(firsts))
+        for rows in batches(len(group)):
+            np.add.at(totals, group[rows], (self.end_ns[rows] - self.start_ns[rows]).astype(float))
         columns = self.op[firsts].tolist(), names[firsts].tolist(), _is_kernel(space)[self.event[firsts]].tolist()
         events = [
             OpEvents(op, space.texts[name] if name >= 0 else "", is_kernel, space.categories.get(name, ""), int(total))
-            for op, name, is_kernel, total in zip(*columns, totals, strict=True)
+            for op, name, is_kernel, total in zip(*columns, totals.tolist(), strict=True)
         ]
         described = describe([(self.programs[at] if at >= 0 else None, name) for at, name in self._op_keys], events)
         return described, np.array([KINDS.index(each) for each in described.kinds], np.int8)[group]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from lowerlens.base.arrays import Numbers
+from lowerlens.base.arrays import Numbers, batches
 from lowerlens.base.frames import columns_of, frame_of, frame_of_rows, make_frame, masked, rows_of
 from lowerlens.formats.xla.hlo.collectives import CollectiveRow, collectives_of
 from lowerlens.formats.xla.hlo.index import is_done, started_by
@@ -98,15 +98,18 @@ def events_frame(space: Space) -> pd.DataFrame:
 
 def ops_frame(done: OpExecutions) -> pd.DataFrame:
     """A loop's time is in a column of its own, so that no sum of `total_ns` counts anything twice."""
-    own, ops = ~done.is_beside, frame_of(ProfiledOp, done.ops)
-    total = np.zeros(len(ops), np.int64)
-    np.add.at(total, done.op[own], (done.end_ns - done.start_ns)[own])
+    ops = frame_of(ProfiledOp, done.ops)
+    total, calls = np.zeros((2, len(ops)), np.int64)
+    for rows in batches(len(done.op)):
+        ran, is_own = done.op[rows], ~done.is_beside[rows]
+        np.add.at(total, ran, (done.end_ns[rows] - done.start_ns[rows]) * is_own)
+        np.add.at(calls, ran, is_own.astype(np.int64))
     is_container = (ops["kind"] == CONTAINER).to_numpy()
     contents = masked(total.copy(), is_container)
     for op, times in done.gpu_contents_ns.items():
         contents[op] = pd.NA if times is None else times.sum()
     table = ops.assign(
-        calls=np.bincount(done.op[own], minlength=len(ops)),
+        calls=calls,
         total_ns=masked(total, ~is_container),
         contents_ns=contents,
     )

@@ -442,9 +442,11 @@ class Space:
 
     def column(self, name: str, default: int, dtype: DTypeLike) -> NDArray[Any]:
         """The stat of each event, or `default` where it has none."""
-        # Untouched zeros cost no memory.
+        rows, values = self._stats[name]
+        # Untouched zeros cost no memory, and on one device every ordinal is zero.
         found = np.full(len(self), default, dtype) if default else np.zeros(len(self), dtype)
-        found[self._stats[name].rows] = self._stats[name].values
+        if default or values.any():
+            found[rows] = values
         return found
 
     def stat(self, name: str, rows: Ints) -> Ints:
