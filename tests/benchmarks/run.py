@@ -165,32 +165,18 @@ def thunks(folder, scale):
 
 def jax(folder, scale):
     """All in CPU time. At ten times the size, jax would need more memory than the machine has."""
-
-    def rested(*work):
-        # For a few seconds a virtual machine keeps the pages that a process has freed, and faults them in far quicker
-        # than fresh ones. Without a pause, the small work would run in the pages of the large one before it.
-        time.sleep(6)
-        return once(*work)
-
-    def in_turns(*works):
-        turns = [[rested(*work) for work in works] for _ in range(3)]
-        return [min(tries, key=lambda found: found["cpu_s"]) for tries in zip(*turns, strict=True)]
-
-    def growth(what, own, usual, most):
-        ratio = own["cpu_s"] / usual["cpu_s"]
-        figure = f"{own['cpu_s']:.3g} s against {usual['cpu_s']:.3g} s: {ratio:.1f} times as long"
-        return what, figure, (f"≤ {most:g}", ratio <= most)
-
-    profile, what = inputs.long_profile(folder, scale), "JAX profile `events` and `ops`, 1,027,261 events, CPU time"
+    profile, usual_profile = inputs.long_profile(folder, scale), inputs.long_profile(folder)
+    what, usual = "JAX profile `events` and `ops`, 1,027,261 events, CPU time", measure("profile_frames", usual_profile)
     if scale == 1:
-        yield at_most(what, measure("profile_frames", profile)["cpu_s"], "s")
-        own, peer = in_turns(("profile_first_call", profile), ("jax_profile_events", profile))
+        turns = [[once(work, profile) for work in ("profile_first_call", "jax_profile_events")] for _ in range(5)]
+        own, peer = (min(tries, key=lambda found: found["cpu_s"]) for tries in zip(*turns, strict=True))
+        yield at_most(what, usual["cpu_s"], "s")
         yield faster("… as the first call in a process, against `ProfileData`", own["cpu_s"], peer["cpu_s"], 8)
         yield at_most("… peak memory", own["peak_mb"], "MB", round(0.4 * peer["peak_mb"]))
     else:
-        own, usual = in_turns(("profile_frames", profile), ("profile_frames", inputs.long_profile(folder)))
-        yield growth(what, own, usual, 1.1 * scale)
-        yield at_most("… as the first call in a process", rested("profile_first_call", profile)["cpu_s"], "s")
+        yield against(what, ("profile_frames", profile), ("profile_frames", usual_profile), 1.1 * scale)
+        own = once("profile_first_call", profile)
+        yield at_most("… as the first call in a process", own["cpu_s"], "s")
         yield at_most("… peak memory", own["peak_mb"], "MB", round(scale * usual["peak_mb"]))
     text, usual_text = inputs.long_hlo(folder, scale), inputs.long_hlo(folder)
     what, usual_s = "HLO text, 100,000 instructions: load, CPU time", measure("hlo_load", usual_text)["cpu_s"]
@@ -199,8 +185,7 @@ def jax(folder, scale):
         yield at_most("… and `instructions`", measure("hlo_instructions", text)["cpu_s"], "s")
     else:
         yield at_most(what, once("hlo_load", text)["cpu_s"], "s", round(1.5 * scale * usual_s, 1))
-        own, usual = in_turns(("hlo_instructions", text), ("hlo_instructions", usual_text))
-        yield growth("… and `instructions`", own, usual, 1.1 * scale)
+        yield against("… and `instructions`", ("hlo_instructions", text), ("hlo_instructions", usual_text), 1.1 * scale)
     load, naming = (
         measure(work, inputs.unscoped_hlo(folder, scale), 1 if scale > 1 else 3)["cpu_s"]
         for work in ("hlo_load", "hlo_instances")
