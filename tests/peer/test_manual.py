@@ -83,6 +83,7 @@ def test_no_page_has_such_an_example_that_is_not_run_here():
         "jax-recompiles.md": 1,
         "jax-reviews.md": 1,
         "checking.md": 2,
+        "gating.md": 1,
         "quantizing.md": 1,  # In test_quantizer.py.
         "tuning.md": 2,  # In test_quantizer.py.
         "recording.md": 2,
@@ -137,6 +138,10 @@ def test_two_builds_are_recorded_and_reviewed(tmp_path):
         f"{record} --processes 1\n{review} --allow-inconclusive --json review.json", tmp_path, HOME=str(tmp_path)
     )
     assert ll.Review.from_json(tmp_path / "review.json").verdict == "inconclusive"
+    same_record, gate = blocks("docs/gating.md", "console")[0].split("\n", 1)
+    assert same_record == record
+    run_commands(f"(set +e\n{gate}) || [ $? = 2 ]", tmp_path)
+    assert re.search(r"Inconclusive.*Passed: the RAM", (tmp_path / "report.md").read_text(), re.DOTALL)
 
 
 @needs_peer

@@ -115,3 +115,9 @@ def test_a_jax_step_says_what_it_was_compiled_for_and_what_fills_it():
     gpu, cpu = (ll.check(each, max_ram="1KiB") for each in files)
     assert [each.limits["basis"][0].partition("plan ")[2] for each in (gpu, cpu)] == ["for one GPU", "for the CPU"]
     assert gpu.findings["message"].str.match("The peak is .* of saved activations").tolist() == [True]
+
+
+def test_a_comparison_says_that_its_plans_are_for_the_cpu():
+    gpu, cpu = ll.sample("jax_sharded_training-cache"), ROOT / "tests/data/golden/xla/cpu012_conv-cache"
+    assert "a plan for the CPU" in ll.compare({"one": cpu, "other": cpu}).to_markdown()
+    assert "for the CPU" not in ll.compare({"one": gpu, "other": gpu}).to_markdown()

@@ -119,6 +119,7 @@ def test_a_review_passes_or_fails_only_where_that_is_sure(speeds, budget, verdic
     review = ll.review(*sides, budgets=budget and {"time": budget})
     assert (review.verdict, review.passed) == (verdict, status == 0)
     assert ("over its budget" in review.to_markdown()) == (status == 1)
+    assert review.to_markdown().startswith("**Not passed. ") == (status == 1)
     assert ("within its budget" in review.to_markdown()) == (status == 0)
     options = ["--time-budget", budget] if budget else []
     assert cli("review", *sides, *options).exit_code == status

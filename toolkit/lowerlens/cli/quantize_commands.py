@@ -158,7 +158,8 @@ def tune(
             options.source_of(file), running.given(inputs), min_sqnr, schemes=schemes or SCHEMES, **settings, **runner
         )
     _say_result(result)
-    running.verify(result, True, inputs, runner)
+    # Without inputs, verification draws harsher ones than the search did, and the floor was not meant for those.
+    running.verify(result, True, inputs, runner, min_sqnr if inputs else None)
     with all_or_none():
         if save_scheme:
             document = {"format": _FORMAT, "format_version": _VERSION, "scheme": result.scheme}

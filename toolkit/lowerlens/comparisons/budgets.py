@@ -165,6 +165,8 @@ def _sentence(budget: Budget, is_sound: bool, verdicts: Mapping[str | None, str]
         return f"{change}, but the evidence cannot show that its budget of {spaced(budget.given)} holds."
     if budget.budget == "time" and not is_settled(verdicts.get(budget.phase, "inconclusive"), budget):
         return f"{change}. That is too noisy to show whether its budget of {spaced(budget.given)} holds."
+    if not budget.exceeded and (budget.growth_high or 0) > budget.allowed:
+        return f"{change}. The estimate is within its budget of {spaced(budget.given)}, but the interval is not."
     return f"{change}, {'over' if budget.exceeded else 'within'} its budget of {spaced(budget.given)}."
 
 

@@ -48,6 +48,9 @@ class ReportedResult(Model):
     def _card_notes(self) -> list[tuple[str, str]]:
         return [("", note) for note in self._report().notes]
 
+    def _comment_title(self) -> str:
+        return self.headline
+
     def _facts(self) -> dict[str, Any]:
         """What its JSON holds besides the frames and what every result has."""
         return {}
@@ -65,7 +68,7 @@ class ReportedResult(Model):
         Raises:
             FileError: The file exists, or cannot be written.
         """
-        return saved_text(_markdown(self.headline, self._report()), path, overwrite)
+        return saved_text(_markdown(self._comment_title(), self._report()), path, overwrite)
 
     def to_json(self, path: PathLike | None = None, *, overwrite: bool = False) -> str:
         """Write every frame, with a format version. JSON has no infinity, so it is written as "inf" or "-inf".

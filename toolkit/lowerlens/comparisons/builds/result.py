@@ -118,6 +118,12 @@ class Comparison(ReportedResult):
             least, *_, most = map(list, sorted((each for each in self._inputs.values() if each is not None), key=prod))
             message = f"The builds' inputs range from {least} to {most}. A smaller input is less work, so its build"
             found.append(finding("inputs_differ", f"{message} does not count as beating one with a larger input."))
+        if any(capabilities_of(build.artifact).device == "CPU" for build in self._builds):
+            message = (
+                "The RAM is that of a plan for the CPU, on which remat outside a scan saves little. If the step will "
+                "run on an accelerator, compile for that before you decide."
+            )
+            found.append(finding("ram_from_plan", message))
         return findings_frame(found)
 
     @property

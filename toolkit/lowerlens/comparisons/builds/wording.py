@@ -60,8 +60,14 @@ def _leaders(names: Sequence[str], ranking: Ranking) -> list[str]:
         measures = [each for each in ranking.measures if each.column == column]
         for row in rows.tolist() if measures else ():
             if all(each.is_better[row, rows[rows != row]].all() for each in measures):
-                amount = f" ({amount_text(measures[0], measures[0].values[row])})" * (len(measures) == 1)
-                said.append(f"{names[row]} {words}{amount}")
+                amounts = [amount_text(each, each.values[row]) for each in measures] * (len(measures) == 1)
+                # What the lead costs, lest a build that has lost its outputs read as the one to take.
+                amounts += (
+                    f"at {amount_text(each, each.values[row])}"
+                    for each in ranking.measures
+                    if each.column == "sqnr_db" and np.isfinite(each.values[row])
+                )
+                said.append(f"{names[row]} {words}" + f" ({', '.join(amounts)})" * bool(amounts))
     return said
 
 

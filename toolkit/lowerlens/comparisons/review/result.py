@@ -189,6 +189,10 @@ class Review(ComparisonResult):
     def _facts(self) -> dict[str, Any]:
         return {"verdict": self.verdict, "allow_inconclusive": self.allow_inconclusive, "min_sqnr_db": self.min_sqnr_db}
 
+    def _comment_title(self) -> str:
+        """A regression within its budget passes, so the verdict alone does not tell a reader that the gate failed."""
+        return f"Not passed. {self.headline}" if _has_failed(self) else self.headline
+
     def _report(self) -> Report:
         table, notes = review_table(self.frames)
         return Report(HEADINGS, table, notes + review_notes(self), _has_failed(self))
