@@ -55,7 +55,8 @@ def _scopes(parts: list[str]) -> list[str]:
     return scopes[again:] if scopes[:again] == scopes[again : 2 * again] else scopes
 
 
-@lru_cache(maxsize=2**12)
+# A program of a million instructions has about 30,000 names, and each is asked for in several passes.
+@lru_cache(maxsize=2**15)
 def module_of(op_name: str) -> str | None:
     """None for an op outside every scope. Of names that XLA has joined with `;`, the first is the op's own."""
     *parts, last = _split(_split(op_name, ";")[0], SEPARATOR)
