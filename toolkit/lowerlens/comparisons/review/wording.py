@@ -277,8 +277,10 @@ def reach_sentence(phase: PhaseRow, is_named: bool) -> str | None:
 def ratio_text(change: TimeChange, is_against_peers: bool = False) -> str:
     if change.ratio is None:
         return ""
-    interval = "" if change.ratio_low is None else f" ({change.ratio_low:.2f} to {change.ratio_high:.2f})"
-    return f"{change.ratio:.2f}{interval}{' relative' if is_against_peers else ''}"
+    # Two decimals would show a far faster op as taking no time.
+    form = ".2f" if change.ratio >= 0.1 else ".2g"
+    interval = "" if change.ratio_low is None else f" ({change.ratio_low:{form}} to {change.ratio_high:{form}})"
+    return f"{change.ratio:{form}}{interval}{' relative' if is_against_peers else ''}"
 
 
 def _cells(line: ChangeLine, is_named: bool) -> list[str]:
