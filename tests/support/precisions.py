@@ -1,12 +1,8 @@
 """Tunings and sensitivities with made-up or stored figures, for the tests and pictures that have no runtime."""
 
-import json
-import shutil
 from functools import cache, partial
 
 import lowerlens as ll
-from common import ROOT
-from lowerlens.base.findings import Finding
 from lowerlens.base.recipe import Recipe
 from lowerlens.formats.executorch.quantizer.quantizing import Quantizer
 from lowerlens.models.precision import LayerGain, Measured, Sensitivity, Tuning, TuningTrial
@@ -48,12 +44,3 @@ def sensitivity_of(program, gains, members=None, sizes=None, findings=()):
     ]
     members = {name: [name] for name in gains} | (members or {})
     return Sensitivity(program, rows, Measured("int4", 92_800, 20.0, None, 8, True), findings, members)
-
-
-def dinov2_sensitivity():
-    """Real figures, for the manual's picture. Its program only lends a name, and goes in the working directory."""
-    stored = json.loads((ROOT / "tests/data/dinov2_sensitivity.json").read_text())
-    rows = [LayerGain(*row, None, None) for row in stored["rows"]]
-    program = ll.load(shutil.copy(ll.sample("bert.pte"), "dinov2.pte"))
-    findings, members = [Finding(*each) for each in stored["findings"]], {row.module: [row.module] for row in rows}
-    return Sensitivity(program, rows, Measured(*stored["measured"]), findings, members)

@@ -1,10 +1,32 @@
-"""Take the manual's pictures in a real JupyterLab: python tests/support/screenshots.py [NAME...]"""
+"""Take the manual's pictures in a real JupyterLab: python tests/support/screenshots.py FOLDER [NAME...]
+
+FOLDER has the export `minilm` of tests/benchmarks/pretrained_exports.py. Its builds are run, so this needs
+LOWERLENS_PEER_PYTHON and an idle machine.
+"""
 
 import sys
 import tempfile
+from pathlib import Path
 
 from common import ROOT
 from driving import Notebook, chromium, lab_server, type_into, watched_page
+from executorch_peer import PEER
+
+SETUP = """
+import os
+import lowerlens as ll
+
+os.chdir({folder!r})
+runner = {{"python": {peer!r}}}
+program = ll.load("minilm.pte")
+# Saved and loaded, so that the call above a picture has no path of the runtime.
+fast = ll.load(ll.pte.optimize(program, **runner).after.save("fast.pte", overwrite=True))
+small = ll.pte.quantize(fast, "int8")
+if not os.path.exists("traces"):
+    ll.record(program, fast, "traces", inputs="minilm.npz", processes=5, **runner)
+trace = ll.load("traces/baseline/minilm.1.etdp")
+builds = {{"exported": program, "optimized": fast, "int8": small, "int4": ll.pte.quantize(fast, "int4")}}
+"""
 
 
 def load(name):
@@ -12,20 +34,17 @@ def load(name):
 
 
 # Each picture's model, and the row of its table to click or the text to search for.
-BERT = "ll.load(ll.sample('bert.1.etdp.gz'), program=ll.sample('bert.pte'), etrecord=ll.sample('bert.etrecord'))"
 PICTURES = {
-    "layers": (f"{BERT}.layers()", None),
-    "layout": (f"{load('transformer_xnnpack.pte')}.layout()", 1),
-    "timeline": (
-        "ll.load(ll.sample('llama.etdp.gz'), program=ll.sample('llama.pte')).timeline()",
-        2,
-    ),
+    "layers": ("trace.layers()", None),
+    "layout": ("small.after.layout()", 1),
+    "timeline": ("trace.timeline()", 2),
     "allocation": (f"ll.migraphx.memory_coloring(ll.migraphx.replace_allocate({load('migraphx_transformer.txt')}))", 2),
-    "graph": (f"{BERT}.schedule(delegates=True)", "layer.1.attention.self.key"),
+    "graph": ("trace.schedule()", "layer.1.attention.self.key"),
     "schedule": (f"{load('jax_sharded_training-cache')}.schedule()", None),
-    "review": ("ll.review(ll.sample('baseline'), ll.sample('candidate'))", 0),
+    "review": ("ll.review('traces/baseline', 'traces/candidate')", 0),
     "accuracy": ("ll.accuracy(ll.sample('sound'), ll.sample('faulty'))", 0),
-    "sensitivity": ("dinov2_sensitivity()", 0),
+    "sensitivity": ("ll.pte.sensitivity(fast, 'minilm.npz', 'int4', **runner)", 0),
+    "builds": ("ll.compare(builds, 'minilm.npz', processes=5, **runner)", None),
     "code": (f"{load('ckernel_qwen2.json')}.schedule()", 0),
 }
 
@@ -39,8 +58,8 @@ if __name__ == "__main__":
         notebook = Notebook(page, url)
         notebook.command("notebook:select-all")
         notebook.command("notebook:delete-cell")
-        notebook.run(f"import sys\nsys.path.append({str(ROOT / 'tests/support')!r})\nfrom precisions import *")
-        for name in sys.argv[1:] or PICTURES:
+        notebook.run(SETUP.format(folder=str(Path(sys.argv[1]).resolve()), peer=PEER))
+        for name in sys.argv[2:] or PICTURES:
             model, row = PICTURES[name]
             view = notebook.show(f"{model}.show()")
             if isinstance(row, str):
