@@ -18,7 +18,6 @@ _OPEN = """async (view, query) => {
 # A group of a thousand steps, each of which reads the one before it and an earlier one, among 30 others.
 THOUSAND = """
 import pandas as pd
-from driving import type_into
 from lowerlens.models.schedule.model import StepGraph
 steps = pd.DataFrame({"step": range(1031), "lane": "main", "kind": "kernel"})
 steps["name"], steps["parent"] = "op" + steps["step"].astype(str) + ";", [None] * 31 + [30] * 1000
