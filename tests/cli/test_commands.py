@@ -95,7 +95,7 @@ def test_review_delivers_markdown_json_and_a_page(tmp_path):
         "--html",
         tmp_path / "r.html",
     )
-    assert result.stdout.startswith("**Regressed")
+    assert result.stdout.startswith("**Not passed. Regressed")
     assert ll.Review.from_json(tmp_path / "r.json").to_markdown() == result.stdout
     assert "3x3 to 5x5" in (tmp_path / "r.html").read_text()
 

@@ -40,7 +40,7 @@ import lowerlens as ll
 loss = jax.named_call(lambda weight, batch: jax.numpy.tanh(batch @ weight).sum(), name="dense")
 train_step = jax.jit(lambda state, batch: state - 0.1 * jax.grad(loss)(state, batch))
 state = batch = jax.numpy.ones((64, 64))
-train_step(state, batch)
+jax.block_until_ready(train_step(state, batch))
 for side in ("baseline", "candidate"):
     os.mkdir(side)
 """
