@@ -286,6 +286,7 @@ SECTIONS: dict[str, dict[str, Column]] = {
         "exposed_ns": Column("int64", "The time in collectives that no compute overlaps."),
         "unknown_ns": Column("int64", "The time in ops of unknown kind that no compute overlaps."),
         "transfer_ns": Column("int64", "The time in copies."),
+        "queued_ns": Column("int64", "The time in which the device runs only the ops of other runs."),
         "idle_ns": Column("int64", "The time in which the device does nothing."),
         "compile_ns": Column("int64", "The part of the idle time in which the device's host compiles."),
         "idle_before_ns": Column("Int64", "How long it was idle before the run."),

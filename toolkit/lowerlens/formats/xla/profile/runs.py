@@ -23,8 +23,19 @@ RUNS = {
     "duration_ns": "int64",
     "launches": "int64",
 }
-_TIMES = ("compute_ns", "collective_ns", "exposed_ns", "transfer_ns", "unknown_ns", "idle_ns", "compile_ns")
-ACTIVITY = {"run": "int64", "device": "str"} | dict.fromkeys(_TIMES, "int64") | {"idle_before_ns": "Int64"}
+ACTIVITY = {
+    "run": "int64",
+    "device": "str",
+    "compute_ns": "int64",
+    "collective_ns": "int64",
+    "exposed_ns": "int64",
+    "transfer_ns": "int64",
+    "unknown_ns": "int64",
+    "queued_ns": "int64",
+    "idle_ns": "int64",
+    "compile_ns": "int64",
+    "idle_before_ns": "Int64",
+}
 CALL = re.compile(r"PjitFunction\((?:jit\()?(.*)\)", re.DOTALL)
 
 
@@ -148,7 +159,9 @@ def activity_frame(done: OpExecutions, runs: Runs, compiling: pd.DataFrame) -> p
         if len(waits := compiling[compiling["host"] == done.device_hosts[device]]):
             both = np.append(ops[0], waits["start_ns"]), np.append(ops[1], waits["end_ns"])
             stalled[own] = covered(*both, begins[own], ends) - (lengths[own] - idle[own])
-    table = table.assign(compile_ns=stalled)
+    own_work = table[["compute_ns", "unknown_ns", "exposed_ns", "transfer_ns"]].to_numpy().sum(axis=1)
+    # An op that no launch claims can outlast the run in which it starts.
+    table = table.assign(compile_ns=stalled, queued_ns=np.maximum(lengths - idle - own_work, 0))
     names = [done.devices[each] for each in table["device"]]
     return make_frame(
         ACTIVITY, table.assign(device=names, idle_ns=idle, idle_before_ns=masked(before, table["device"].duplicated()))

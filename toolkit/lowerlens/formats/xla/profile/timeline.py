@@ -141,10 +141,13 @@ def activity_text(activity: pd.DataFrame, runs: pd.DataFrame) -> str | None:
         return None
     own = own.assign(idle_ns=own["idle_ns"] - own["compile_ns"])
     busy = {"compute_ns": "compute", "exposed_ns": "collectives that nothing overlaps", "transfer_ns": "transfers"}
-    parts, bounds = (
-        {"unknown_ns": "in ops of unknown kind", "compile_ns": "waiting for compilation", "idle_ns": "idle"},
-        [],
-    )
+    parts = {
+        "unknown_ns": "in ops of unknown kind",
+        "queued_ns": "queued behind other runs",
+        "compile_ns": "waiting for compilation",
+        "idle_ns": "idle",
+    }
+    bounds = []
     if own["unknown_ns"].sum():
         least = {noun: 100 * int(own[key].sum()) // int(whole) for key, noun in busy.items()}
         bounds = [f"at least {share}% {noun}" for noun, share in least.items() if share or noun == "compute"]
@@ -182,4 +185,10 @@ def _runs_sentence(warm: pd.DataFrame, activity: pd.DataFrame, is_whole: bool) -
     headline = f"A run of {warm['name'].iloc[0]} takes {median}"
     headline += f" (median of {counted(len(warm), noun)})" if len(warm) > 1 else ""
     shares = activity_text(activity, warm) if is_whole else UNPLACED.lower()
-    return f"{headline}: {shares}" if shares else headline
+    headline += f": {shares}" if shares else ""
+    # In a loop that does not wait for its results, a step's duration grows with the queue and is not the loop's pace.
+    queued = warm["run"].map(activity.groupby("run")["queued_ns"].min()).fillna(0)
+    unqueued = (warm["duration_ns"] - queued).median()
+    if is_whole and unqueued < 0.9 * warm["duration_ns"].median():
+        headline += f". Without the queue it takes {format_ns(unqueued)}"
+    return headline
