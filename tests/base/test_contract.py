@@ -105,6 +105,7 @@ def test_a_trace_gives_the_memory_of_its_program():
     assert_same_frames(sample("tagger.etdp", program="tagger.pte").memory(), sample("tagger.pte").memory())
 
 
+@pytest.mark.slow
 def test_everything_pickles_before_and_after_use():
     fresh = [ll.load(ll.sample(name)) for name in SMALL]
     models = [model for name in SMALL for model in models_of(sample(name))]

@@ -32,6 +32,7 @@ def test_bad_input_gives_one_message_and_status_2(content, command, tmp_path):
 
 
 @pytest.mark.parametrize("name", SMALL)
+@pytest.mark.slow
 def test_every_frame_can_be_written_in_every_format(name, tmp_path):
     for frame, table in sample(name).frames.items():
         for suffix, read in (("csv", pd.read_csv), ("json", pd.read_json), ("parquet", pd.read_parquet)):

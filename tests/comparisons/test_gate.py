@@ -110,6 +110,7 @@ def of_any_traces(side, other, chance):
 
 
 @pytest.mark.parametrize(("damages", "count"), [(of_a_recording, 2), (of_any_traces, 13)])
+@pytest.mark.slow
 def test_a_review_that_lacks_any_piece_of_its_evidence_does_not_pass(damages, count, recording, tmp_path):
     chance, passing = random.Random(0), []
     for number in range(count):
@@ -180,6 +181,7 @@ RUN_DAMAGES = {
 
 
 @pytest.mark.parametrize("damage", RUN_DAMAGES)
+@pytest.mark.slow
 def test_an_accuracy_in_which_any_run_is_damaged_does_not_pass(damage, tmp_path):
     whole = logged_side(tmp_path / "whole")
     assert ll.accuracy(whole, logged_side(tmp_path / "again"), min_sqnr_db=40).passed

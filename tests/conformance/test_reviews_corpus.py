@@ -15,6 +15,7 @@ FOLDER = CORPUS / "executorch/regression"
 @needs_corpus
 @pytest.mark.parametrize("joined", [True, False])
 @pytest.mark.parametrize("disturbed", [True, False])
+@pytest.mark.slow
 def test_every_case_comes_out_right(joined, disturbed):
     for case in read_json(FOLDER / "cases.json"):
         sides, left_out = [], case["candidate"]["disturbed_etdumps"] * disturbed
@@ -40,6 +41,7 @@ def test_every_case_comes_out_right(joined, disturbed):
 
 
 @needs_corpus
+@pytest.mark.slow
 def test_a_layer_that_is_a_tenth_wider_is_caught_with_three_processes_and_no_false_alarm():
     counts = outcomes(3)
     assert (counts["trials"], counts["alarms"]) == (28, 0)

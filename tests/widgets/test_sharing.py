@@ -83,6 +83,7 @@ def assert_model_is_shareable(model, folder):
 
 
 @pytest.mark.parametrize("sample", list(SAMPLES.itertuples()), ids=lambda sample: sample.kind)
+@pytest.mark.slow
 def test_nothing_that_is_written_of_any_kind_of_file_holds_a_private_folder(sample, private, tmp_path):
     files = [copied(name, private) for name in (sample.name, *sample.companions)]
     assert cli("report", *files, "-o", tmp_path / "report.html").exit_code == 0
@@ -90,6 +91,7 @@ def test_nothing_that_is_written_of_any_kind_of_file_holds_a_private_folder(samp
     assert_shareable(cli("info", "--json", *files).stdout)
 
 
+@pytest.mark.slow
 def test_no_result_holds_a_private_folder(private, tmp_path):
     def load(name):
         return ll.load(copied(name, private))

@@ -114,6 +114,7 @@ def test_a_perf_report_that_ends_early_lacks_a_time_or_is_empty_does_not_pass(tm
         ((1, 1.02, 2, 2.01, 2.02), None, "inconclusive", 2),
     ],
 )
+@pytest.mark.slow
 def test_a_review_passes_or_fails_only_where_that_is_sure(speeds, budget, verdict, status, tmp_path):
     sides = folder(tmp_path / "old", BASE), folder(tmp_path / "new", traces(speeds))
     review = ll.review(*sides, budgets=budget and {"time": budget})
