@@ -19,7 +19,7 @@ from lowerlens.formats.executorch.etdump.schema import ROOT
 from lowerlens.formats.executorch.optimizer.editing import Editor
 from lowerlens.formats.executorch.optimizer.writing import write_method
 from lowerlens.formats.executorch.rewrites.draft import PteDraft, Segment, assemble
-from lowerlens.formats.xla.profile.xspace import Plane
+from lowerlens.formats.xla.profile.planes import Plane
 from lowerlens.formats.xla.thunks.executable import contents_of
 from lowerlens.wire.buffer import Buffer
 from lowerlens.wire.flatbuffer import Tables

@@ -57,7 +57,7 @@ class RecordedBuild(NamedTuple):
     folder: Path
     # One for each process. A build that failed has none.
     traces: list[Path]
-    # By method, with the batches of each output taken together. None if the runner gave none.
+    # By method. None if the runner gave none.
     outputs: dict[str, KeptOutputs] | None = None
     peak: MeasuredPeak | None = None
     error: RunnerError | None = None

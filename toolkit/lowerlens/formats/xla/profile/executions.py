@@ -18,8 +18,9 @@ from lowerlens.formats.xla.profile.gpu_launches import gpu_launches
 from lowerlens.formats.xla.profile.intervals import union_lengths
 from lowerlens.formats.xla.profile.kinds import CONTAINER, KINDS
 from lowerlens.formats.xla.profile.ops import Described, OpEvents, ProfiledOp, describe
+from lowerlens.formats.xla.profile.planes import ABSENT
 from lowerlens.formats.xla.profile.programs import ProfiledProgram, attach, join_programs
-from lowerlens.formats.xla.profile.xspace import ABSENT, Space, Track, split_program
+from lowerlens.formats.xla.profile.xspace import Space, Track, split_program
 from lowerlens.formats.xla.thunks.executable import Executable
 from lowerlens.wire.buffer import Ints
 

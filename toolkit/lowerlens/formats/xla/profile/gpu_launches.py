@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from lowerlens.formats.xla.profile.intervals import holding, merged
-from lowerlens.formats.xla.profile.xspace import ABSENT, Space
+from lowerlens.formats.xla.profile.planes import ABSENT
+from lowerlens.formats.xla.profile.xspace import Space
 from lowerlens.wire.buffer import Ints
 
 # From jax 0.9.1 on, the device's ordinal is in front.
