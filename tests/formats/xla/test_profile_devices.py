@@ -46,7 +46,7 @@ def test_a_launch_is_found_by_its_ordinal_where_the_calls_are_on_other_tracks():
 
 
 def test_a_step_that_is_dispatched_ahead_of_the_device_is_queued_and_its_shares_are_whole():
-    # The host asks for a step every 100 ns, and the device takes 400 ns for each, from 1100 on.
+    # The host asks for a step every 100 ns, and the device takes 400 ns for each and then idles for 100.
     thread, stream = [], []
     for step, at in enumerate((1000, 1100, 1200)):
         stats = {"hlo_op": "fusion", "hlo_module": "jit_f", "program_id": 5, "correlation_id": step + 1}
@@ -55,12 +55,16 @@ def test_a_step_that_is_dispatched_ahead_of_the_device_is_queued_and_its_shares_
             event("GpuExecutable::ExecuteThunks", at + 10, 40, module_name="jit_f"),
             event("cuLaunch", at + 20, 5, **stats),
         ]
-        stream.append(event("loop_add_fusion", 1100 + 400 * step, 400, **stats))
+        stream.append(event("loop_add_fusion", 1100 + 500 * step, 400, **stats))
     trace = ll.load(profile({"/device:GPU:0": {"Stream #1(Compute)": stream}, "/host:CPU": {"python": thread}}))
-    assert trace.runs["duration_ns"].tolist() == [500, 800, 1100]
-    assert rows(trace.activity, "compute_ns", "queued_ns", "idle_ns") == [(400, 0, 100), (400, 400, 0), (400, 700, 0)]
-    assert trace.summary()["spent in"] == "50% compute, 46% queued behind other runs, 4% idle"
-    assert trace.timeline().headline.endswith("58% queued behind other runs. Without the queue it takes 400 ns")
+    assert trace.runs["duration_ns"].tolist() == [500, 900, 1300]
+    assert rows(trace.activity, "compute_ns", "queued_ns", "idle_ns") == [
+        (400, 0, 100),
+        (400, 400, 100),
+        (400, 700, 200),
+    ]
+    assert trace.summary()["spent in"] == "44% compute, 41% queued behind other runs, 15% idle"
+    assert trace.timeline().headline.endswith("14% idle. Without the queue it takes 500 ns")
 
 
 HLO = """HloModule jit_f, is_scheduled=true

@@ -171,13 +171,13 @@ def profile_timeline(
         outside = make_frame(RUNS, {"run": [len(table)], "name": _OUTSIDE, "measured": False})
         rows = pd.concat([rows, outside], ignore_index=True)
     frames = pd.DataFrame(spans, copy=False), rows, counters
-    headline = _runs_sentence(comparable_runs(Timeline(name, *frames)), activity, is_whole)
+    headline = _runs_sentence(comparable_runs(Timeline(name, *frames)), table, activity, is_whole)
     if compiling := compiles.sentence():
         headline = f"{compiling}. {headline}" if compiles.is_much else f"{headline}. {compiling}"
     return Timeline(name, *frames, headline)
 
 
-def _runs_sentence(warm: pd.DataFrame, activity: pd.DataFrame, is_whole: bool) -> str:
+def _runs_sentence(warm: pd.DataFrame, runs: pd.DataFrame, activity: pd.DataFrame, is_whole: bool) -> str:
     if warm.empty:
         return "No device ran anything in this profile" if is_whole else UNPLACED
     noun = "run" if warm["cold"].fillna(False).any() else "warm run"
@@ -186,9 +186,16 @@ def _runs_sentence(warm: pd.DataFrame, activity: pd.DataFrame, is_whole: bool) -
     headline += f" (median of {counted(len(warm), noun)})" if len(warm) > 1 else ""
     shares = activity_text(activity, warm) if is_whole else UNPLACED.lower()
     headline += f": {shares}" if shares else ""
-    # In a loop that does not wait for its results, a step's duration grows with the queue and is not the loop's pace.
+    return f"{headline}. {pace}" if is_whole and (pace := _pace(warm, runs, activity)) else headline
+
+
+def _pace(warm: pd.DataFrame, runs: pd.DataFrame, activity: pd.DataFrame) -> str | None:
+    """In a loop that does not wait for its results, a step's duration grows with the queue and is not its pace."""
     queued = warm["run"].map(activity.groupby("run")["queued_ns"].min()).fillna(0)
-    unqueued = (warm["duration_ns"] - queued).median()
-    if is_whole and unqueued < 0.9 * warm["duration_ns"].median():
-        headline += f". Without the queue it takes {format_ns(unqueued)}"
-    return headline
+    if queued.median() <= 0.1 * warm["duration_ns"].median():
+        return None
+    # The gaps between the ops ahead of it are part of the wait, so the whole wait is more than `queued_ns`.
+    ends = runs["start_ns"] + runs["duration_ns"]
+    own = ends - runs["start_ns"].clip(lower=ends.cummax().shift(fill_value=0))
+    pace = own[runs["run"].isin(warm["run"])].median()
+    return f"Without the queue it takes {format_ns(pace)}" if pace > 0 else None
